@@ -1,5 +1,4 @@
 """The suites of `kernelthesis benchmark`."""
 
 # One function per suite, each yielding `Measurement`s.
-__all__ = [
-]
+__all__ = []
