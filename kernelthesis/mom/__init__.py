@@ -1,0 +1,1 @@
+"""Median-of-means: estimation and learning under heavy tails and corrupted rows."""
