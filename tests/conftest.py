@@ -30,3 +30,27 @@ def pytest_collection_modifyitems(items):
             if not all(local_path(url).exists() for url in SOURCES[name]):
                 reason = f"needs the {name} data: run kernelthesis.datasets.load_{name}() once"
                 item.add_marker(pytest.mark.skip(reason=reason))
+
+
+@pytest.fixture(scope="module")
+def cluster():
+    """Yield a client of two worker processes on loopback."""
+    import dask
+    from distributed import Client, LocalCluster
+
+    # An idle worker may steal a task, and its chunk with it. Without that, a test can tell
+    # whether our own graph moves rows.
+    with (
+        dask.config.set({"distributed.scheduler.work-stealing": False}),
+        LocalCluster(
+            n_workers=2,
+            threads_per_worker=1,
+            processes=True,
+            host="127.0.0.1",
+            dashboard_address=None,
+            # The scheduler serves HTTP even with no dashboard: keep that on loopback too.
+            scheduler_kwargs={"dashboard": False, "dashboard_address": "127.0.0.1:0"},
+        ) as workers,
+        Client(workers) as client,
+    ):
+        yield client
