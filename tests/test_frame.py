@@ -1,6 +1,7 @@
 """The package as a whole: in step with its notebooks, light to import, and layered."""
 
 import ast
+import json
 import re
 import shutil
 import subprocess
@@ -58,6 +59,13 @@ def test_the_package_equals_a_fresh_export(tmp_path):
     fresh, committed = sources(tmp_path / "kernelthesis"), sources(PACKAGE)
     assert sorted(committed.keys() - fresh.keys()) == [], "these modules have no notebook"
     assert [name for name in fresh if fresh[name] != committed.get(name)] == [], "run `make export`"
+
+
+def test_a_title_cell_holds_no_prose():
+    # The site silently drops whatever follows the subtitle.
+    for path in ROOT.glob("nbs/**/*.ipynb"):
+        title = "".join(json.loads(path.read_bytes())["cells"][0]["source"])
+        assert re.fullmatch(r"# .+\n+> .+\s*", title), path
 
 
 def test_importing_the_package_loads_nothing_heavy():

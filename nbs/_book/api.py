@@ -1,0 +1,140 @@
+"""Say which names are public, and write their numpydoc docstrings as Markdown."""
+
+import inspect
+import textwrap
+from collections.abc import Iterator
+from importlib import import_module
+from importlib.util import find_spec
+from typing import Any
+
+from numpydoc.docscrape import NumpyDocString, Parameter
+
+from kernelthesis._modidx import d as index
+
+SECTIONS = {
+    "kernelthesis": "Estimators and functions",
+    "kernelthesis.kernels": "Kernels",
+    "kernelthesis.losses": "Losses",
+    "kernelthesis.operators": "Operators",
+    "kernelthesis.plots": "Plots",
+    "kernelthesis.datasets": "Data sets",
+    "kernelthesis.experiments": "Experiments",
+    "kernelthesis.report": "Reports",
+    "kernelthesis.reference": "Reference solvers",
+}
+FIELDS = ("Parameters", "Attributes", "Returns", "Yields", "Raises", "Warns")
+
+
+def public(module_name: str) -> dict[str, Any]:
+    """Return the public objects of one of the SECTIONS.
+
+    A hand-written `__init__.py` lists just these. nbdev lists every name of a generated module,
+    so there an example in the docstring is what makes a name public.
+    """
+    if not find_spec(module_name):
+        return {}
+    module = import_module(module_name)
+    found = {name: getattr(module, name) for name in module.__all__}
+    if hasattr(module, "__path__"):
+        return found
+    return {
+        name: item
+        for name, item in found.items()
+        if getattr(item, "__module__", None) == module_name
+        and (module_name == "kernelthesis.reference" or ">>>" in (item.__doc__ or ""))
+    }
+
+
+def anchor(module_name: str, name: str) -> str:
+    return f"{module_name.rpartition('.')[2]}-{name}"
+
+
+def signature(name: str, item: Any) -> str:
+    """Write a call with its defaults. The types are left to the list of parameters."""
+    parameters = [
+        parameter.replace(annotation=parameter.empty)
+        for parameter in inspect.signature(item).parameters.values()
+        if parameter.name not in ("self", "cls")
+    ]
+    call = f"{name}{inspect.Signature(parameters)}".replace("'", '"')
+    return textwrap.fill(call, 80, subsequent_indent="    ", break_on_hyphens=False)
+
+
+def _field(field: Parameter) -> str:
+    name = f"`{field.name}`" if field.name else ""
+    kind = f"<span class='type'>{field.type}</span>" if field.type else ""
+    text = textwrap.indent("\n".join(field.desc) or "&nbsp;", "    ")
+    return f"{name} {kind}".strip() + f"\n:{text[1:]}"
+
+
+def _examples(lines: list[str]) -> Iterator[str]:
+    for paragraph in "\n".join(lines).split("\n\n"):
+        yield f"```python\n{paragraph}\n```" if ">>>" in paragraph else paragraph
+
+
+def docstring(item: Any) -> Iterator[str]:
+    """Yield the Markdown blocks of a docstring."""
+    parts = NumpyDocString(inspect.getdoc(item) or "")
+    yield "\n".join(parts["Summary"])
+    yield "\n".join(parts["Extended Summary"]).replace("::\n", ":\n")
+    blocks = {title: [_field(field) for field in parts[title]] for title in FIELDS}
+    blocks["See also"] = [
+        ", ".join(f"`{name}`" for name, _ in names) + (": " if text else "") + " ".join(text)
+        for names, text in parts["See Also"]
+    ]
+    blocks |= {t: ["\n".join(parts[t])] for t in ("Warnings", "Notes", "References") if parts[t]}
+    blocks["Example"] = list(_examples(parts["Examples"])) if parts["Examples"] else []
+    for title, content in blocks.items():
+        if content:
+            yield f"<div class='rubric'>{title}</div>"
+            yield from content
+
+
+def members(cls: type, listed: list[Any]) -> Iterator[str]:
+    """Yield the methods and properties of a class, but for those shown on a listed base class."""
+    inherited = []
+    for name, member in inspect.getmembers(cls):
+        if name.startswith("_") and name != "__call__":
+            continue
+        owner = next((base for base in cls.__mro__ if name in vars(base)), object)
+        if not (inspect.isfunction(member) or isinstance(member, property)):
+            continue
+        ours = owner.__module__.startswith("kernelthesis") and not name.endswith("_request")
+        if not ours or (owner is not cls and owner in listed) or name.endswith("_params"):
+            inherited += [] if "request" in name or "routing" in name else [f"`{name}`"]
+            continue
+        call = name if isinstance(member, property) else signature(name, member)
+        yield from ("::: {.member}", f"```python\n.{call}\n```", *docstring(member), ":::")
+    if inherited:
+        yield f"Inherited: {', '.join(inherited)}."
+
+
+def entry(module_name: str, name: str, item: Any, listed: list[Any]) -> Iterator[str]:
+    page, _ = index["syms"][item.__module__][f"{item.__module__}.{item.__name__}"]
+    yield f"## {name} {{#{anchor(module_name, name)} .api}}"
+    yield f"<a class='chapter' href='../{page.partition('#')[0]}'>Read the chapter</a>"
+    yield f"```python\n{signature(name, item)}\n```"
+    yield from docstring(item)
+    if inspect.isclass(item) and (methods := list(members(item, listed))):
+        yield from ("<div class='rubric'>Methods</div>", *methods)
+
+
+def overview(module_name: str, items: dict[str, Any]) -> Iterator[str]:
+    yield "| | |"
+    yield f"|{'-' * 33}|{'-' * 67}|"  # pandoc takes the columns' widths from these rules
+    for name, item in items.items():
+        summary = " ".join(next(docstring(item)).split())
+        yield f"| [`{name}`](#{anchor(module_name, name)}) | {summary} |"
+
+
+def reference() -> str:
+    """Return the body of the API page."""
+    blocks = []
+    for module_name, title in SECTIONS.items():
+        if not (items := public(module_name)):
+            continue
+        blocks += [f"# {title}", f"Import these from `{module_name}`."]
+        blocks.append("\n".join(overview(module_name, items)))
+        for name, item in items.items():
+            blocks += entry(module_name, name, item, list(items.values()))
+    return "\n\n".join(filter(None, blocks))

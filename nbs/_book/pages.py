@@ -1,0 +1,55 @@
+"""What nbdev does to each notebook on its way to the site. pyproject.toml lists these steps."""
+
+import ast
+import re
+from functools import cache
+from typing import Any
+
+import api
+
+API_PAGE = "/guide/90_api.ipynb"
+API_MARKER = "<!-- The site lists every public name here. -->"
+
+# Fenced code, headings and links come first, so that a name inside one of them is left alone.
+NAME = re.compile(r"(?ms)^```.*?^```|^#[^\n]*|\[[^\]\n]*\]\(|(?<!`)`(\w+)(?:\([^`\n]*\))?`")
+
+
+def fold_plumbing(cell: Any) -> None:
+    """Fold `#| export` cells away under the names that they define, and drop bare imports."""
+    if cell.cell_type != "code" or not (found := cell.directives_.keys()):
+        return
+    statements = ast.parse(cell.source).body if found & {"export", "exporti"} else None
+    if "default_exp" in found or (
+        statements and all(isinstance(node, ast.Import | ast.ImportFrom) for node in statements)
+    ):
+        del cell["source"]
+    elif statements:
+        names = [f"`{node.name}`" for node in statements if hasattr(node, "name")]
+        summary = f"Source of {', '.join(names)}" if names else "Definitions"
+        cell.source = f'#| code-fold: true\n#| code-summary: "{summary}"\n{cell.source}'
+
+
+def list_api(cell: Any) -> None:
+    """Fill in the API page from the package as it stands."""
+    if API_MARKER in cell.source:
+        cell.source = cell.source.replace(API_MARKER, api.reference())
+
+
+@cache
+def _anchors() -> dict[str, str]:
+    # An experiment is named by a common word, such as `bias`, which is an argument's name too.
+    modules = [name for name in api.SECTIONS if name != "kernelthesis.experiments"]
+    return {
+        name: api.anchor(module, name) for module in modules[::-1] for name in api.public(module)
+    }
+
+
+def link_names(cell: Any) -> None:
+    """Link each public name that stands in backticks to its entry on the API page."""
+
+    def link(match: re.Match[str]) -> str:
+        target = _anchors().get(match[1])
+        return f"[{match[0]}]({API_PAGE}#{target})" if target else match[0]
+
+    if cell.cell_type == "markdown":
+        cell.source = NAME.sub(link, cell.source)
