@@ -11,7 +11,7 @@ website:
     style: docked
     collapse-level: 1
     contents:
-      - index.ipynb
+      - {text: Start here, href: index.ipynb}
       - {section: Guide, contents: guide/*.ipynb}
       - {section: Foundations, contents: 0_foundations/*.ipynb}
       - {section: I. Kernel autoencoders, contents: 1_autoencoders/*.ipynb}

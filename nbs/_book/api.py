@@ -56,7 +56,7 @@ def signature(name: str, item: Any) -> str:
         for parameter in inspect.signature(item).parameters.values()
         if parameter.name not in ("self", "cls")
     ]
-    call = f"{name}{inspect.Signature(parameters)}".replace("'", '"')
+    call = f"{name}{inspect.Signature(parameters)}".replace("'", '"').replace("<factory>", "...")
     return textwrap.fill(call, 80, subsequent_indent="    ", break_on_hyphens=False)
 
 
@@ -121,7 +121,7 @@ def entry(module_name: str, name: str, item: Any, listed: list[Any]) -> Iterator
 
 def overview(module_name: str, items: dict[str, Any]) -> Iterator[str]:
     yield "| | |"
-    yield f"|{'-' * 33}|{'-' * 67}|"  # pandoc takes the columns' widths from these rules
+    yield "|---|---|"
     for name, item in items.items():
         summary = " ".join(next(docstring(item)).split())
         yield f"| [`{name}`](#{anchor(module_name, name)}) | {summary} |"

@@ -14,6 +14,17 @@ API_MARKER = "<!-- The site lists every public name here. -->"
 NAME = re.compile(r"(?ms)^```.*?^```|^#[^\n]*|\[[^\]\n]*\]\(|(?<!`)`(\w+)(?:\([^`\n]*\))?`")
 
 
+def _defined(statements: list[ast.stmt]) -> list[str]:
+    """Name a cell's functions and classes or, if it has none, its first few constants."""
+    targets = [
+        node.id
+        for statement in statements
+        for node in ast.walk(statement)
+        if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store)
+    ]
+    return [node.name for node in statements if hasattr(node, "name")] or targets[:4]
+
+
 def fold_plumbing(cell: Any) -> None:
     """Fold `#| export` cells away under the names that they define, and drop bare imports."""
     if cell.cell_type != "code" or not (found := cell.directives_.keys()):
@@ -24,8 +35,8 @@ def fold_plumbing(cell: Any) -> None:
     ):
         del cell["source"]
     elif statements:
-        names = [f"`{node.name}`" for node in statements if hasattr(node, "name")]
-        summary = f"Source of {', '.join(names)}" if names else "Definitions"
+        names = ", ".join(f"`{name}`" for name in _defined(statements))
+        summary = f"Source of {names}" if names else "Source"
         cell.source = f'#| code-fold: true\n#| code-summary: "{summary}"\n{cell.source}'
 
 

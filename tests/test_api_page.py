@@ -1,0 +1,58 @@
+"""The API page, as Markdown: every public name is on it, with an example."""
+
+import inspect
+from pathlib import Path
+from types import SimpleNamespace
+
+import api
+import pages
+import pytest
+
+import kernelthesis
+from kernelthesis import datasets, experiments, plots, reference
+
+PUBLIC = [(module, name) for module in api.SECTIONS for name in api.public(module)]
+
+
+@pytest.fixture(scope="module")
+def page():
+    notebook = Path(__file__).parents[1] / "nbs" / pages.API_PAGE.lstrip("/")
+    cell = SimpleNamespace(source=notebook.read_text(encoding="utf-8"))
+    pages.list_api(cell)
+    return cell.source
+
+
+def test_every_public_name_is_on_the_page(page):
+    expected = {package: package.__all__ for package in (kernelthesis, experiments, plots)}
+    expected[datasets] = [f"load_{name}" for name in datasets.SOURCES]
+    expected[reference] = [n for n in reference.__all__ if inspect.isfunction(vars(reference)[n])]
+    for module, names in expected.items():
+        assert [
+            name for name in names if f"#{api.anchor(module.__name__, name)} " not in page
+        ] == []
+
+
+def test_plumbing_stays_off_the_page(page):
+    for name in ("fetch", "check_number", "format_table"):
+        assert f"## {name} " not in page
+
+
+def test_every_public_name_has_an_example():
+    # The chapters are the examples of the reference solvers, and the command of the experiments.
+    exempt = {"kernelthesis.reference", "kernelthesis.experiments"}
+    for module, name in PUBLIC:
+        assert (text := api.public(module)[name].__doc__), f"{name} has no docstring"
+        assert module in exempt or ">>>" in text, f"{name} has no example"
+
+
+def test_a_signature_shows_defaults_and_no_types():
+    def fit(self, X: list[float], *, loss: str = "huber") -> None: ...
+
+    assert api.signature("fit", fit) == 'fit(X, *, loss="huber")'
+
+
+def test_names_are_linked_in_prose_only():
+    untouched = "\n## `Solution`\n[the `Solution`](a.ipynb) `other`\n```\n`Solution`\n```\n"
+    cell = SimpleNamespace(cell_type="markdown", source="`Solution`" + untouched)
+    pages.link_names(cell)
+    assert cell.source == "[`Solution`](/guide/90_api.ipynb#kernelthesis-Solution)" + untouched
