@@ -1,9 +1,18 @@
 """Kernel autoencoders, robust regression by duality, median-of-means and debiasing."""
 
+from .mom.means import median_of_means
+from .mom.pairs import median_of_u_statistics
+from .mom.plan import BlockPlan, block_plan
+from .mom.tournament import TournamentSearch
 from .solution import Solution
 
 __version__ = "0.1.0"
 
 __all__ = [
+    "BlockPlan",
     "Solution",
+    "TournamentSearch",
+    "block_plan",
+    "median_of_means",
+    "median_of_u_statistics",
 ]
