@@ -39,7 +39,7 @@ docs: quarto nbs/katex $(VENV)/tools  ## Build the site into _docs/
 	@echo "To read the site: $(PYTHON) -m http.server --bind localhost --directory _docs"
 
 check-docs: docs  ## Build the site, and check it in headless Chromium
-	$(BIN)/pytest -q -m site tests/test_site.py
+	$(BIN)/pytest -vv --tb=short -m site tests/test_site.py
 
 # Without this check, nbdev would try to install Quarto with sudo.
 quarto:

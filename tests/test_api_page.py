@@ -9,7 +9,7 @@ import pages
 import pytest
 
 import kernelthesis
-from kernelthesis import datasets, experiments, plots, reference
+from kernelthesis import datasets, experiments, kernels, losses, plots, reference
 
 PUBLIC = [(module, name) for module in api.SECTIONS for name in api.public(module)]
 
@@ -30,6 +30,22 @@ def test_every_public_name_is_on_the_page(page):
         assert [
             name for name in names if f"#{api.anchor(module.__name__, name)} " not in page
         ] == []
+
+
+@pytest.mark.parametrize("module", [kernels, losses])
+def test_every_kernel_and_loss_that_a_user_builds_is_on_the_page(page, module):
+    made_for_the_user = {"FromCallable", "Product", "Scaled", "Sum"}
+    classes = {name for name in module.__all__ if inspect.isclass(vars(module)[name])}
+    anchors = [api.anchor(module.__name__, name) for name in classes - made_for_the_user]
+    assert [anchor for anchor in anchors if f"#{anchor} " not in page] == []
+
+
+def test_a_chapter_shows_a_public_class_without_its_reference_text():
+    source = inspect.getsource(losses.Huber)
+    cell = SimpleNamespace(cell_type="code", directives_={"exports": ""}, source=source)
+    pages.shorten_docstrings(cell)
+    assert ">>>" not in cell.source
+    assert cell.source.split('"""', 2)[::2] == source.split('"""', 2)[::2]
 
 
 def test_plumbing_stays_off_the_page(page):

@@ -63,7 +63,7 @@ def signature(name: str, item: Any) -> str:
 def _field(field: Parameter) -> str:
     name = f"`{field.name}`" if field.name else ""
     kind = f"<span class='type'>{field.type}</span>" if field.type else ""
-    text = textwrap.indent("\n".join(field.desc) or "&nbsp;", "    ")
+    text = textwrap.indent("\n".join(field.desc) or "<span></span>", "    ")
     return f"{name} {kind}".strip() + f"\n:{text[1:]}"
 
 
@@ -91,22 +91,25 @@ def docstring(item: Any) -> Iterator[str]:
 
 
 def members(cls: type, listed: list[Any]) -> Iterator[str]:
-    """Yield the methods and properties of a class, but for those shown on a listed base class."""
-    inherited = []
+    """Yield a class's methods and properties, only naming those that are described elsewhere."""
+    parents = [base for base in cls.__mro__[1:] if base in listed]
+    shared = []
     for name, member in inspect.getmembers(cls):
-        if name.startswith("_") and name != "__call__":
+        hidden = name.startswith("_") and name != "__call__"
+        routing = name.endswith(("_request", "_routing"))
+        if hidden or routing or not (inspect.isfunction(member) or isinstance(member, property)):
             continue
-        owner = next((base for base in cls.__mro__ if name in vars(base)), object)
-        if not (inspect.isfunction(member) or isinstance(member, property)):
-            continue
-        ours = owner.__module__.startswith("kernelthesis") and not name.endswith("_request")
-        if not ours or (owner is not cls and owner in listed) or name.endswith("_params"):
-            inherited += [] if "request" in name or "routing" in name else [f"`{name}`"]
+        owner = next(base for base in cls.__mro__ if name in vars(base))
+        from_sklearn = owner.__module__.startswith("sklearn") or name == "set_params"
+        from_parent = any(hasattr(parent, name) for parent in parents)
+        if from_sklearn or (from_parent and not (owner is cls and member.__doc__)):
+            shared.append(f"`{name}`")
             continue
         call = name if isinstance(member, property) else signature(name, member)
         yield from ("::: {.member}", f"```python\n.{call}\n```", *docstring(member), ":::")
-    if inherited:
-        yield f"Inherited: {', '.join(inherited)}."
+    if shared:
+        sources = [f"`{parent.__name__}`" for parent in parents] or ["scikit-learn"]
+        yield f"As in {sources[0]}: {', '.join(shared)}."
 
 
 def entry(module_name: str, name: str, item: Any, listed: list[Any]) -> Iterator[str]:

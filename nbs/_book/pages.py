@@ -55,6 +55,18 @@ def _anchors() -> dict[str, str]:
     }
 
 
+def shorten_docstrings(cell: Any) -> None:
+    """Cut a public docstring at its first section, to keep the algorithm in view."""
+    if cell.cell_type != "code" or "exports" not in cell.directives_:
+        return
+    for node in ast.parse(cell.source).body:
+        if getattr(node, "name", None) in _anchors():
+            text = ast.get_docstring(node, clean=False) or ""
+            if section := re.search(r"\n +[A-Z][\w ]+\n +-{3,}\n", text):
+                rest = text[section.start() :]
+                cell.source = cell.source.replace(rest, "\n    The API page has the rest.\n    ")
+
+
 def link_names(cell: Any) -> None:
     """Link each public name that stands in backticks to its entry on the API page."""
 
