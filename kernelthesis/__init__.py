@@ -1,5 +1,7 @@
 """Kernel autoencoders, robust regression by duality, median-of-means and debiasing."""
 
+from .bias.estimator import DebiasedEstimator, debiased_scorer
+from .bias.weights import Debiased, debias
 from .mom.means import median_of_means
 from .mom.pairs import median_of_u_statistics
 from .mom.plan import BlockPlan, block_plan
@@ -10,9 +12,13 @@ __version__ = "0.1.0"
 
 __all__ = [
     "BlockPlan",
+    "Debiased",
+    "DebiasedEstimator",
     "Solution",
     "TournamentSearch",
     "block_plan",
+    "debias",
+    "debiased_scorer",
     "median_of_means",
     "median_of_u_statistics",
 ]

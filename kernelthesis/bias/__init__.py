@@ -1,0 +1,1 @@
+"""Learning from several samples, each drawn with a known bias."""

@@ -1,0 +1,122 @@
+"""`debias` on a real cluster of two worker processes."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose
+
+from kernelthesis import debias
+
+da = pytest.importorskip("dask.array")
+distributed = pytest.importorskip("distributed")
+
+ROWS = (0, 1, 2999, 0, 5000, 4000, 0)
+
+
+@pytest.fixture(scope="module")
+def problem():
+    rng = np.random.default_rng(0)
+    tilts, source = np.array([-1.0, 0.5, 1.5]), np.repeat([0, 1, 2], [3000, 7000, 2000])
+    z = tilts[source] + rng.normal(size=len(source))
+    return z, np.outer(z, tilts), source
+
+
+def assert_same(result, expected, values, local_values):
+    assert isinstance(result.weights, da.Array)
+    assert_allclose(result.weights.compute(), expected.weights, rtol=1e-9)
+    for name in ("log_normalizers", "effective_sample_size", "overlap", "sizes"):
+        assert_allclose(getattr(result, name), getattr(expected, name), rtol=1e-8)
+    assert_allclose(result.mean(values), expected.mean(local_values), rtol=1e-7)
+
+
+def test_uneven_and_empty_chunks(cluster, problem):
+    z, log_bias, source = problem
+    bias, values = np.exp(log_bias), np.c_[z, z > 0]
+    result = debias(da.from_array(bias, (ROWS, 2)), da.from_array(source, 7000))
+    assert result.weights.chunks == (ROWS,)
+    assert_same(result, debias(bias, source), da.from_array(values, (5000, 1)), values)
+
+
+def test_log_biases_with_local_sources(cluster, problem):
+    z, log_bias, source = problem
+    log_bias = log_bias + np.array([4000, 0, -3000])
+    result = debias(da.from_array(log_bias, (ROWS, 3)), source, log=True)
+    assert_same(result, debias(log_bias, source, log=True), z, z)
+
+
+def test_one_sample_in_chunks_of_unknown_size(cluster, problem):
+    z = problem[0]
+    lengths = da.from_array(z, 3000)
+    lengths = lengths[lengths > 1]
+    assert_same(debias(lengths), debias(z[z > 1]), lengths, z[z > 1])
+    assert np.isnan(lengths.shape[0])  # the argument is unchanged
+
+
+def test_named_sources_on_the_local_scheduler(problem):
+    z, log_bias, source = problem
+    names = np.array(["a", "b", "c"])
+    with pytest.importorskip("dask").config.set(scheduler="synchronous"):
+        result = debias(log_bias, da.from_array(names[source], (ROWS,)), True, samples=names)
+        assert_same(result, debias(pd.DataFrame(log_bias, columns=names), source, True), z, z)
+
+
+def test_rows_stay_on_the_workers(cluster):
+    rng = da.random.default_rng(0)
+    z = rng.normal(size=400_000, chunks=100_000)
+    source = da.arange(400_000, chunks=100_000) % 2
+    bias, source, z = cluster.persist([da.stack([z * 0, z + source], 1).rechunk({1: 2}), source, z])
+    distributed.wait([bias, source, z])
+
+    def traffic():
+        def received(dask_worker):
+            return sum(entry["total"] for entry in dask_worker.transfer_incoming_log)
+
+        return sum(cluster.run(received).values())
+
+    gathered, gather, before = [], cluster.gather, traffic()
+
+    def spy(*arguments, **options):
+        answer = gather(*arguments, **options)
+        gathered.append(len(distributed.protocol.pickle.dumps(answer)))
+        return answer
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(cluster, "gather", spy)
+        result = debias(bias, source, log=True)
+        result.mean(z)
+    assert result.converged and 0 < max(gathered) < 5000
+    # The bias's own chunks are 1.6 MB each. A source or a value may move once to join its chunk.
+    assert traffic() - before <= source.nbytes + z.nbytes + 100_000
+
+
+def test_refusals_name_the_row_and_the_groups(cluster):
+    bias, source = np.ones((30, 2)), np.repeat([0, 1], 15)
+    bias[25, 0] = -1
+    with pytest.raises(ValueError, match="bias is -1 in row 25"):
+        debias(da.from_array(bias, 10), source)
+    with pytest.raises(ValueError, match=r"\[0\] and \[1\]"):
+        debias(da.from_array(np.eye(2)[source], 10), source)
+    with pytest.raises(ValueError, match="source contains 2"):
+        debias(da.ones((30, 2), chunks=10), da.from_array(source + 1, 10))
+    with pytest.raises(ValueError, match="Dask"):
+        debias(np.ones(30)).mean(da.ones(30))
+
+
+def test_losing_a_worker_changes_nothing(cluster, problem, monkeypatch):
+    from kernelthesis.bias.rows import DaskRows
+
+    _, log_bias, source = problem
+    expand, calls = DaskRows.expand, []
+
+    def restart_a_worker_midway(rows, *arguments):
+        calls.append(arguments)
+        if len(calls) == 2:
+            held = cluster.has_what()
+            cluster.restart_workers([max(held, key=lambda worker: len(held[worker]))])
+        return expand(rows, *arguments)
+
+    monkeypatch.setattr(DaskRows, "expand", restart_a_worker_midway)
+    # Built by a task, so that the scheduler can build a lost chunk again.
+    result = debias(da.from_array(log_bias, (3000, 3)) + 0.0, source, log=True)
+    assert len(calls) > 2
+    assert_allclose(result.weights.compute(), debias(log_bias, source, True).weights, rtol=1e-9)

@@ -1,0 +1,291 @@
+"""`DebiasedEstimator` and `debiased_scorer`, against weights that are applied by hand."""
+
+import pickle
+from functools import partial
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose
+from scipy import sparse
+from sklearn import config_context
+from sklearn.base import clone, is_classifier, is_regressor
+from sklearn.cluster import KMeans
+from sklearn.compose import TransformedTargetRegressor
+from sklearn.ensemble import AdaBoostRegressor, VotingRegressor
+from sklearn.feature_extraction.text import CountVectorizer
+from sklearn.kernel_ridge import KernelRidge
+from sklearn.linear_model import LogisticRegression, Ridge
+from sklearn.metrics import (
+    log_loss,
+    make_scorer,
+    mean_absolute_error,
+    mean_pinball_loss,
+    r2_score,
+    roc_auc_score,
+)
+from sklearn.model_selection import GridSearchCV, KFold, cross_val_score
+from sklearn.multiclass import OneVsRestClassifier
+from sklearn.neighbors import KNeighborsRegressor
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import MinMaxScaler, StandardScaler
+from sklearn.utils.estimator_checks import parametrize_with_checks
+
+from kernelthesis import DebiasedEstimator, debias, debiased_scorer
+
+
+def unbiased(X, y):
+    return 1
+
+
+def positive(X, y):
+    return y > 0
+
+
+BIASES = [unbiased, positive]
+FOLDS = KFold(3, shuffle=True, random_state=0)
+
+
+@pytest.fixture(scope="module")
+def study():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(600, 2))
+    y = X @ [1, 0.5] + rng.normal(size=600)
+    source = (np.arange(600) >= 120).astype(int)
+    seen = (source == 0) | (y > 0)
+    return X[seen], y[seen], source[seen]
+
+
+@pytest.fixture(params=[False, True], ids=["routing off", "routing on"])
+def routing(request):
+    with config_context(enable_metadata_routing=request.param):
+        yield request.param
+
+
+def by_hand(y_train, source, y):
+    """Vardi's weights in closed form: the unbiased sample alone gives the share of y > 0."""
+    share, (n_0, n_1) = np.mean(y_train[source == 0] > 0), np.bincount(source)
+    weights = 1 / (n_0 + n_1 * (y > 0) / share)
+    return weights / weights.mean()
+
+
+def cross_validated_by_hand(study, alpha, metric):
+    X, y, source = study
+    scores = []
+    for train, test in FOLDS.split(X):
+        weigh = partial(by_hand, y[train], source[train])
+        model = Ridge(alpha).fit(X[train], y[train], sample_weight=weigh(y[train]))
+        scores.append(metric(y[test], model.predict(X[test]), sample_weight=weigh(y[test])))
+    return np.mean(scores)
+
+
+@parametrize_with_checks(
+    [
+        DebiasedEstimator(inner, [unbiased])
+        for inner in (Ridge(), LogisticRegression(), StandardScaler())
+    ]
+)
+def test_scikit_learn_checks(estimator, check):
+    check(estimator)
+
+
+@pytest.mark.parametrize(
+    "inner",
+    [
+        Ridge(30),
+        KernelRidge(kernel="rbf"),
+        AdaBoostRegressor(n_estimators=3, random_state=0),
+        TransformedTargetRegressor(Ridge(30), transformer=MinMaxScaler()),
+        VotingRegressor([("a", Ridge(1)), ("b", Ridge(100))]),
+    ],
+    ids=lambda inner: type(inner).__name__,
+)
+def test_equals_a_weighted_fit(study, inner, routing):
+    X, y, source = study
+    model = DebiasedEstimator(inner, BIASES).fit(X, y, source=source)
+    assert_allclose(model.sample_weight_, by_hand(y, source, y))
+    with config_context(enable_metadata_routing=False):
+        expected = clone(inner).fit(X, y, sample_weight=model.sample_weight_)
+    assert_allclose(model.predict(X), expected.predict(X))
+    assert_allclose(pickle.loads(pickle.dumps(model)).predict(X), expected.predict(X))
+    assert not hasattr(inner, "n_features_in_")
+
+
+def test_a_penalty_keeps_its_meaning(study):
+    X, y, _ = study
+    model = DebiasedEstimator(Ridge(50), [lambda X, y: 1e-8]).fit(X, y)
+    assert_allclose(model.predict(X), Ridge(50).fit(X, y).predict(X))
+
+
+def test_every_step_of_a_pipeline_that_can_is_weighted(study, routing):
+    X, y, source = study
+    inner = make_pipeline(StandardScaler(), "passthrough", make_pipeline(MinMaxScaler(), Ridge(9)))
+    model = DebiasedEstimator(inner, BIASES).fit(X, y, source=source)
+    weights = by_hand(y, source, y)
+    assert_allclose(model.estimator_[0].mean_, np.average(X, 0, weights))
+    Z = MinMaxScaler().fit_transform(X)
+    expected = Ridge(9).fit(Z, y, sample_weight=weights).predict(Z)
+    assert_allclose(model.predict(X), expected)
+    assert_allclose(model.score(X, y), r2_score(y, expected, sample_weight=weights))
+
+
+@pytest.mark.parametrize(
+    "inner",
+    [
+        KNeighborsRegressor(),
+        make_pipeline(StandardScaler(), KNeighborsRegressor()),
+        TransformedTargetRegressor(KNeighborsRegressor()),
+        VotingRegressor([("a", Ridge()), ("b", KNeighborsRegressor())]),
+    ],
+)
+def test_an_estimator_without_weights_is_named(study, inner):
+    with pytest.raises(ValueError, match=r"(?s)KNeighborsRegressor.*takes no sample_weight"):
+        DebiasedEstimator(inner, BIASES).fit(*study)
+
+
+def test_a_wrapper_that_needs_routing_gets_it(study):
+    X, y, source = study
+    labels = (y > 0).astype(int)
+    expected = LogisticRegression().fit(X, labels, sample_weight=by_hand(y, source, y))
+    with config_context(enable_metadata_routing=True):
+        inner = OneVsRestClassifier(LogisticRegression().set_fit_request(sample_weight=True))
+        model = DebiasedEstimator(inner, BIASES).fit(X, labels, source=source)
+    assert_allclose(model.predict_proba(X), expected.predict_proba(X))
+
+
+def test_methods_follow_the_wrapped_estimator(study):
+    X, y, source = study
+    model = DebiasedEstimator(LogisticRegression(), BIASES).fit(X, y > 0, source=source)
+    for method in ("predict", "predict_proba", "predict_log_proba", "decision_function"):
+        assert_allclose(getattr(model, method)(X), getattr(model.estimator_, method)(X))
+    assert is_classifier(model) and list(model.classes_) == [False, True]
+    regressor = DebiasedEstimator(Ridge(), BIASES)
+    assert is_regressor(regressor) and not hasattr(regressor, "predict_proba")
+    centre = DebiasedEstimator(KMeans(1), [lambda X, y: np.exp(X[:, 0])]).fit(X)
+    assert_allclose(centre.estimator_.cluster_centers_[0], debias(np.exp(X[:, 0])).mean(X)[0])
+    assert centre.transform(X).shape == (len(X), 1)
+
+
+def test_given_weights_replace_the_debiasing_ones(study):
+    X, y, source = study
+    model = DebiasedEstimator(Ridge(), BIASES).fit(X, y, source=source)
+    for ones in 1, np.ones(len(y)):
+        assert_allclose(model.score(X, y, sample_weight=ones), r2_score(y, model.predict(X)))
+
+
+@pytest.mark.parametrize(
+    ("scoring", "metric", "sign"),
+    [
+        (None, r2_score, 1),
+        (debiased_scorer("neg_mean_absolute_error"), mean_absolute_error, -1),
+        (debiased_scorer(mean_absolute_error), mean_absolute_error, -1),
+        (debiased_scorer(partial(mean_pinball_loss, alpha=0.5)), mean_pinball_loss, -1),
+        (debiased_scorer(make_scorer(r2_score)), r2_score, 1),
+        (debiased_scorer(r2_score), r2_score, 1),
+    ],
+)
+def test_a_search_debiases_fit_and_score(study, routing, scoring, metric, sign):
+    X, y, source = study
+    model, grid = DebiasedEstimator(Ridge(), BIASES), {"estimator__alpha": [1, 300]}
+    search = GridSearchCV(model, grid, scoring=scoring, cv=FOLDS, error_score="raise")
+    search = pickle.loads(pickle.dumps(search.fit(X, y, source=source)))
+    expected = [sign * cross_validated_by_hand(study, alpha, metric) for alpha in (1, 300)]
+    assert_allclose(search.cv_results_["mean_test_score"], expected)
+
+
+@pytest.mark.parametrize("scoring", [None, debiased_scorer("r2")])
+def test_as_the_last_step_of_a_pipeline(study, routing, scoring):
+    X, y, source = study
+    identity = StandardScaler(with_mean=False, with_std=False)
+    model = make_pipeline(identity, DebiasedEstimator(Ridge(), BIASES))
+    params = {"source" if routing else "debiasedestimator__source": source}
+    scores = cross_val_score(
+        model, X, y, cv=FOLDS, scoring=scoring, params=params, error_score="raise"
+    )
+    assert_allclose(scores.mean(), cross_validated_by_hand(study, 1, r2_score))
+
+
+def test_precomputed_kernels_are_sliced(study):
+    X, y, source = study
+    validate = partial(cross_val_score, y=y, cv=FOLDS, params={"source": source})
+    assert_allclose(
+        validate(DebiasedEstimator(KernelRidge(kernel="precomputed"), BIASES), X @ X.T),
+        validate(DebiasedEstimator(KernelRidge(), BIASES), X),
+    )
+
+
+def test_metrics_of_probabilities(study):
+    X, y, source = study
+    model = DebiasedEstimator(LogisticRegression(), BIASES).fit(X, y > 0, source=source)
+    chances, weights = model.predict_proba(X)[:, 1], by_hand(y, source, y)
+    loss = debiased_scorer(log_loss, response_method="predict_proba")(model, X, y > 0)
+    assert_allclose(loss, -log_loss(y > 0, chances, sample_weight=weights))
+    area = debiased_scorer("roc_auc")(model, X, y > 0)
+    assert_allclose(area, roc_auc_score(y > 0, chances, sample_weight=weights))
+
+
+def test_containers_names_and_logs(study):
+    X, y, source = study
+    expected = by_hand(y, source, y)
+    frame, names = pd.DataFrame(X, columns=["a", "b"]), np.array(["all", "high"])[source]
+    named = DebiasedEstimator(Ridge(), {"all": lambda X, y: 1 + 0 * X["a"], "high": positive})
+    assert_allclose(named.fit(frame, pd.Series(y), source=names).sample_weight_, expected)
+    assert list(named.feature_names_in_) == ["a", "b"]
+    model = DebiasedEstimator(Ridge(), BIASES)
+    for inputs in X.tolist(), sparse.csr_array(X):
+        assert_allclose(model.fit(inputs, y.tolist(), source.tolist()).sample_weight_, expected)
+    logs = [lambda X, y: -4000, lambda X, y: np.where(y > 0, 5000, -np.inf)]
+    model = DebiasedEstimator(Ridge(), logs, log=True).fit(X, y, source=source)
+    assert_allclose([model.sample_weight_, model.score_weights(X, y)], [expected] * 2)
+
+
+def test_text_reaches_the_functions_untouched():
+    texts, inner = ["aa bb", "aa", "bb cc aa bb"], make_pipeline(CountVectorizer(), Ridge())
+    model = DebiasedEstimator(inner, [lambda X, y: [len(text.split()) for text in X]])
+    assert_allclose(model.fit(texts, [1, 2, 3]).sample_weight_, np.array([6, 12, 3]) / 7)
+
+
+@pytest.mark.parametrize(
+    ("functions", "message"),
+    [
+        (positive, "bias_functions must be"),
+        ([], "bias_functions must be"),
+        ([1, positive], "bias_functions must be"),
+        ([unbiased, lambda X, y: X], r"bias_functions\[1\] returned the shape"),
+        ([unbiased, lambda X, y: y], "bias is -"),
+        ([unbiased, lambda X, y: None], "bias is nan"),
+        ([positive, unbiased], "zero bias under its own source"),
+    ],
+)
+def test_bad_functions(study, functions, message):
+    with pytest.raises(ValueError, match=message):
+        DebiasedEstimator(Ridge(), functions).fit(*study)
+
+
+def test_bad_uses(study):
+    X, y, source = study
+    with pytest.raises(ValueError, match="source is missing"):
+        DebiasedEstimator(Ridge(), BIASES).fit(X, y)
+    with pytest.raises(ValueError, match="shuffle the folds"):
+        DebiasedEstimator(Ridge(), BIASES).fit(X[120:], y[120:], source[120:])
+    with pytest.raises(ValueError, match="zero bias under every sample"):
+        DebiasedEstimator(Ridge(), [positive]).fit(X[120:], y[120:]).score(X, y)
+    with pytest.raises(ValueError, match="needs a fitted DebiasedEstimator"):
+        debiased_scorer("r2")(Ridge().fit(X, y), X, y)
+    with pytest.raises(ValueError, match="takes sample_weight"):
+        debiased_scorer(lambda y_true, y_pred: 0)
+    with pytest.raises(ValueError, match="need a metric function"):
+        debiased_scorer("r2", greater_is_better=False)
+    with pytest.raises(ValueError, match="Dask"):
+        DebiasedEstimator(Ridge(), BIASES).fit(pytest.importorskip("dask.array").asarray(X), y)
+
+
+def test_strength_tempers_the_fit_but_not_the_score(study):
+    X, y, source = study
+    weights = by_hand(y, source, y)
+    plain, half = (DebiasedEstimator(Ridge(), BIASES, strength=s).fit(*study) for s in (0, 0.5))
+    assert_allclose(plain.predict(X), Ridge().fit(X, y).predict(X))
+    assert_allclose(plain.score(X, y), r2_score(y, plain.predict(X), sample_weight=weights))
+    assert_allclose(half.sample_weight_, np.sqrt(weights) / np.sqrt(weights).mean())
+    with pytest.raises(ValueError, match="strength"):
+        plain.set_params(strength=-1).fit(*study)
