@@ -2,6 +2,7 @@
 
 from .bias.estimator import DebiasedEstimator, debiased_scorer
 from .bias.weights import Debiased, debias
+from .duality.regression import OVKRegressor
 from .mom.means import median_of_means
 from .mom.pairs import median_of_u_statistics
 from .mom.plan import BlockPlan, block_plan
@@ -14,6 +15,7 @@ __all__ = [
     "BlockPlan",
     "Debiased",
     "DebiasedEstimator",
+    "OVKRegressor",
     "Solution",
     "TournamentSearch",
     "block_plan",

@@ -1,0 +1,1 @@
+"""Part II: regression to vectors, curves and structured objects, solved by duality."""
