@@ -1,0 +1,1 @@
+"""Kernel autoencoders, and the same layers trained on supervised outputs."""
