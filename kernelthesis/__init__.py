@@ -1,5 +1,6 @@
 """Kernel autoencoders, robust regression by duality, median-of-means and debiasing."""
 
+from .autoencoder.estimator import KernelAutoencoder
 from .bias.estimator import DebiasedEstimator, debiased_scorer
 from .bias.weights import Debiased, debias
 from .duality.regression import OVKRegressor
@@ -15,6 +16,7 @@ __all__ = [
     "BlockPlan",
     "Debiased",
     "DebiasedEstimator",
+    "KernelAutoencoder",
     "OVKRegressor",
     "Solution",
     "TournamentSearch",

@@ -113,9 +113,14 @@ def quasi_newton_step(gradient: Array, pairs: Sequence[tuple[Array, Array]]) -> 
         step += (weights.pop() - _dot(y, step) / _dot(s, y)) * s
     return step
 
-# %% ../../nbs/1_autoencoders/02_training.ipynb #7deb336b
+# %% ../../nbs/1_autoencoders/02_training.ipynb #e0737101
 def train(
-    network: Network, *, tol: float, max_iter: int, verbose: bool | int = False
+    network: Network,
+    *,
+    tol: float,
+    max_iter: int,
+    ceiling: float = np.inf,
+    verbose: bool | int = False,
 ) -> tuple[Solution, Pass]:
     """Minimise P by L-BFGS. Return the solution, whose history is P, and the network there."""
     point, here = network.start, network(network.start)
@@ -138,7 +143,8 @@ def train(
                 converged = not pairs
                 pairs.clear()
             history.append(here.value)
-            converged |= len(history) > 5 and history[-6] - here.value <= 5 * tol * here.value
+            enough = 5 * tol * min(here.value, ceiling)
+            converged |= bool(len(history) > 5 and history[-6] - here.value <= enough)
             bar.update()
             bar.set_postfix(objective=f"{here.value:.5g}", refresh=False)
     norm = np.sqrt(_dot(here.gradient, here.gradient) / (2 * here.value or 1))
