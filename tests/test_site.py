@@ -102,7 +102,7 @@ def test_no_internal_link_is_broken(pages, home):
             target, anchor = resolve(link, home)
             if target not in pages or (anchor and anchor not in pages[target]["ids"]):
                 broken.add((name, link.removeprefix(home)))
-    assert sorted(broken) == []
+    assert not broken, "\n".join(f"{name} links to {link}" for name, link in sorted(broken))
 
 
 def test_every_notebook_has_a_page_in_the_sidebar(pages, home):

@@ -25,8 +25,14 @@ SECTIONS = {
 FIELDS = ("Parameters", "Attributes", "Returns", "Yields", "Raises", "Warns")
 
 
+def chapter(item: Any) -> str:
+    """Return the page that defines a function or a class."""
+    address, _ = index["syms"][item.__module__][f"{item.__module__}.{item.__name__}"]
+    return address.partition("#")[0]
+
+
 def public(module_name: str) -> dict[str, Any]:
-    """Return the public objects of one of the SECTIONS.
+    """Return the public objects of one of the SECTIONS, in the order of the book's parts.
 
     A hand-written `__init__.py` lists just these. nbdev lists every name of a generated module,
     so there an example in the docstring is what makes a name public.
@@ -36,7 +42,7 @@ def public(module_name: str) -> dict[str, Any]:
     module = import_module(module_name)
     found = {name: getattr(module, name) for name in module.__all__}
     if hasattr(module, "__path__"):
-        return found
+        return dict(sorted(found.items(), key=lambda pair: chapter(pair[1]).partition("/")[0]))
     return {
         name: item
         for name, item in found.items()
@@ -54,7 +60,7 @@ def signature(name: str, item: Any) -> str:
     parameters = [
         parameter.replace(annotation=parameter.empty)
         for parameter in inspect.signature(item).parameters.values()
-        if parameter.name not in ("self", "cls")
+        if parameter.name not in ("self", "cls") and not parameter.name.startswith("_")
     ]
     call = f"{name}{inspect.Signature(parameters)}".replace("'", '"').replace("<factory>", "...")
     return textwrap.fill(call, 80, subsequent_indent="    ", break_on_hyphens=False)
@@ -113,9 +119,8 @@ def members(cls: type, listed: list[Any]) -> Iterator[str]:
 
 
 def entry(module_name: str, name: str, item: Any, listed: list[Any]) -> Iterator[str]:
-    page, _ = index["syms"][item.__module__][f"{item.__module__}.{item.__name__}"]
     yield f"## {name} {{#{anchor(module_name, name)} .api}}"
-    yield f"<a class='chapter' href='../{page.partition('#')[0]}'>Read the chapter</a>"
+    yield f"<a class='chapter' href='../{chapter(item)}'>Read the chapter</a>"
     yield f"```python\n{signature(name, item)}\n```"
     yield from docstring(item)
     if inspect.isclass(item) and (methods := list(members(item, listed))):
