@@ -120,3 +120,14 @@ def test_losing_a_worker_changes_nothing(cluster, problem, monkeypatch):
     result = debias(da.from_array(log_bias, (3000, 3)) + 0.0, source, log=True)
     assert len(calls) > 2
     assert_allclose(result.weights.compute(), debias(log_bias, source, True).weights, rtol=1e-9)
+
+
+def test_dask_frames_keep_their_names(cluster, problem):
+    pytest.importorskip("pyarrow")
+    dd = pytest.importorskip("dask.dataframe")
+    z, log_bias, source = problem
+    frame = pd.DataFrame(log_bias, columns=list("abc")).assign(source=np.array(list("abc"))[source])
+    frame = dd.from_pandas(frame, npartitions=3)
+    result = debias(frame[list("abc")], frame["source"], log=True)
+    assert result.samples == ("a", "b", "c")
+    assert_same(result, debias(log_bias, source, log=True), z, z)

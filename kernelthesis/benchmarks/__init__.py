@@ -1,8 +1,10 @@
 """The suites of `kernelthesis benchmark`."""
 
+from .vardi_weights import debiasing
 from .block_estimates import means
 
 # One function per suite, each yielding `Measurement`s.
 __all__ = [
+    "debiasing",
     "means",
 ]

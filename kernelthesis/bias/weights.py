@@ -213,7 +213,7 @@ def _read_values(values: Any, weights: Any) -> Any:
         raise ValueError(f"values has {len(values)} rows; give one for each of the {len(weights)}.")
     return values
 
-# %% ../../nbs/4_sample_bias/03_debias.ipynb #1c5cae7e
+# %% ../../nbs/4_sample_bias/03_debias.ipynb #f20a7910
 def _column_numbers(source: Any, samples: Sequence[Hashable]) -> Indices:
     """Look each source up among the names, or the column numbers if that cannot be ambiguous."""
     numbers = range(len(samples))
@@ -231,15 +231,15 @@ def _column_numbers(source: Any, samples: Sequence[Hashable]) -> Indices:
         ) from None
 
 
-def _read_source(source: Any, n: int, samples: Sequence[Hashable]) -> Any:
+def _read_source(source: Any, bias: Any, samples: Sequence[Hashable]) -> Any:
     if source is None:
         if len(samples) > 1:
             raise ValueError(
                 f"source is missing; say which of the {len(samples)} samples each row came from."
             )
-        return np.broadcast_to(np.intp(0), n)
+        return np.zeros_like(bias[:, 0], dtype=np.intp)
     source = _sized_dask(source) if is_dask(source) else np.asarray(source)
-    if source.shape != (n,):
+    if source.shape != (n := len(bias),):
         raise ValueError(f"source has shape {source.shape}; give one for each of the {n} rows.")
     if is_dask(source):
         return source.map_blocks(
@@ -335,7 +335,7 @@ def _solve(rows: Rows, samples: Sequence[Hashable], sizes: Array, **options: Any
         )
     return vardi_newton(partial(rows.expand, r), r, start, **options)
 
-# %% ../../nbs/4_sample_bias/03_debias.ipynb #5ee27567
+# %% ../../nbs/4_sample_bias/03_debias.ipynb #192107fb
 def debias(
     bias: Any,
     source: Any = None,
@@ -411,7 +411,7 @@ def debias(
             f"The samples are named {list(samples)}; give each of the {bias.shape[1]} columns of "
             "bias its own name."
         )
-    rows = open_rows(bias, _read_source(source, len(bias), samples), log)
+    rows = open_rows(bias, _read_source(source, bias, samples), log)
     (sizes,) = rows.total(partial(_check_and_count, samples=samples))
 
     solution = _solve(rows, samples, sizes, tol=tol, max_iter=max_iter, verbose=verbose)

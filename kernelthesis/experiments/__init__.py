@@ -1,8 +1,14 @@
 """The book's experiments. Each name here is also a subcommand of `kernelthesis`."""
 
+from .census import adult
+from .selection import bias
+from .transects import shrubs
 from .heavy_tails import means
 
 # One function per experiment, each returning a `Report`.
 __all__ = [
+    "adult",
+    "bias",
+    "shrubs",
     "means",
 ]
