@@ -4,9 +4,14 @@ from .autoencoder.estimator import KernelAutoencoder
 from .bias.estimator import DebiasedEstimator, debiased_scorer
 from .bias.weights import Debiased, debias
 from .duality.regression import OVKRegressor
+from .mom.classification import MoMClassifier
+from .mom.descent import mom_descent
 from .mom.means import median_of_means
+from .mom.metric_learning import MoMMetricLearner
 from .mom.pairs import median_of_u_statistics
 from .mom.plan import BlockPlan, block_plan
+from .mom.ranking import MoMRanker
+from .mom.regression import MoMRegressor
 from .mom.tournament import TournamentSearch
 from .solution import Solution
 
@@ -17,6 +22,10 @@ __all__ = [
     "Debiased",
     "DebiasedEstimator",
     "KernelAutoencoder",
+    "MoMClassifier",
+    "MoMMetricLearner",
+    "MoMRanker",
+    "MoMRegressor",
     "OVKRegressor",
     "Solution",
     "TournamentSearch",
@@ -25,4 +34,5 @@ __all__ = [
     "debiased_scorer",
     "median_of_means",
     "median_of_u_statistics",
+    "mom_descent",
 ]

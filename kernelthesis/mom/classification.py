@@ -59,7 +59,7 @@ def encode_classes(y: Any) -> tuple[NDArray[Any], Indices, Indices]:
         raise ValueError("y holds only 1 class; give rows from at least two classes.")
     return classes, labels, sizes
 
-# %% ../../nbs/3_median_of_means/10_classification.ipynb #dcc4278c
+# %% ../../nbs/3_median_of_means/10_classification.ipynb #5ab3be9a
 class MoMClassifier(ClassifierMixin, MoMEstimator):
     """Logistic regression, for two classes or more, that survives corrupted rows.
 
@@ -114,8 +114,10 @@ class MoMClassifier(ClassifierMixin, MoMEstimator):
     >>> y = np.where(X[:, 0] > 0, "right", "left")
     >>> X[:3], y[:3] = [500.0, 0.0], "left"
     >>> model = MoMClassifier(random_state=0).fit(X, y)
-    >>> model.predict([[-1.0, 0.0], [1.0, 0.0]]).tolist(), np.flatnonzero(model.outlier_scores_ > 0.9)
-    (['left', 'right'], array([0, 1, 2]))
+    >>> model.predict([[-1.0, 0.0], [1.0, 0.0]]).tolist()
+    ['left', 'right']
+    >>> np.flatnonzero(model.outlier_scores_ > 0.9)
+    array([0, 1, 2])
     """
 
     def __init__(
