@@ -1,10 +1,12 @@
 """The suites of `kernelthesis benchmark`."""
 
 from .vardi_weights import debiasing
+from .robust_fits import regression
 from .block_estimates import means
 
 # One function per suite, each yielding `Measurement`s.
 __all__ = [
     "debiasing",
     "means",
+    "regression",
 ]

@@ -3,6 +3,7 @@
 from .census import adult
 from .selection import bias
 from .transects import shrubs
+from .completion import digits
 from .heavy_tails import means
 
 # One function per experiment, each returning a `Report`.
@@ -10,5 +11,6 @@ __all__ = [
     "adult",
     "bias",
     "shrubs",
+    "digits",
     "means",
 ]
