@@ -1,6 +1,7 @@
 """Kernel autoencoders, robust regression by duality, median-of-means and debiasing."""
 
 from .autoencoder.estimator import KernelAutoencoder
+from .autoencoder.supervised import DeepIOKR
 from .bias.estimator import DebiasedEstimator, debiased_scorer
 from .bias.weights import Debiased, debias
 from .duality.regression import OVKRegressor
@@ -21,6 +22,7 @@ __all__ = [
     "BlockPlan",
     "Debiased",
     "DebiasedEstimator",
+    "DeepIOKR",
     "KernelAutoencoder",
     "MoMClassifier",
     "MoMMetricLearner",

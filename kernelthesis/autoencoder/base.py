@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['check_sizes', 'per_layer', 'spread', 'resolve_first', 'KernelNetwork']
 
-# %% ../../nbs/1_autoencoders/10_base.ipynb #474ff8fb
+# %% ../../nbs/1_autoencoders/10_base.ipynb #4429fd43
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
@@ -23,10 +23,10 @@ from ..kernels import Gaussian, Kernel, Linear, as_kernel, median_feature_distan
 from ..linalg import batches, matmul, triangular_solve
 from ..losses import Squared, as_radial_loss
 from ..outputs import Span, span
-from ..rows import Rows
+from ..rows import Rows, dense
 from ..solution import Array, Indices, warn_unless_converged
 
-# %% ../../nbs/1_autoencoders/10_base.ipynb #652a385e
+# %% ../../nbs/1_autoencoders/10_base.ipynb #cd627921
 def check_sizes(name: str, sizes: Any) -> list[int]:
     """Return the sizes of some layers. A single number stands for one layer."""
     return [check_count(f"Each of {name}", n) for n in (sizes if np.iterable(sizes) else [sizes])]
@@ -44,9 +44,9 @@ def per_layer(name: str, value: Any, n_layers: int) -> list[Any]:
     return list(value)
 
 
-def _reported(values: Sequence[Any]) -> Any:
+def _halves(values: Sequence[Any], n_encoder: int) -> list[Any]:
     """Undo `per_layer`, so that a fitted attribute can be passed back as an argument."""
-    return values[0] if len(values) == 1 else tuple(values)
+    return [v[0] if len(v) == 1 else tuple(v) for v in (values[:n_encoder], values[n_encoder:])]
 
 # %% ../../nbs/1_autoencoders/10_base.ipynb #d7a34bb9
 def spread(V: Array) -> float:
@@ -63,11 +63,17 @@ def resolve_first(kernel: Kernel, rows: Rows, *, coordinates: bool = False) -> K
         return Linear(origin=np.asarray(rows.mean(axis=0), dtype=float))
     return kernel.resolve(rows)
 
-# %% ../../nbs/1_autoencoders/10_base.ipynb #ec13a9fb
+# %% ../../nbs/1_autoencoders/10_base.ipynb #25ffa561
 class KernelNetwork(ClassNamePrefixFeaturesOutMixin, TransformerMixin, KernelEstimator):
     """The base of the estimators that are made of kernel layers."""
 
     _supervised = False
+
+    @property
+    def _precomputed(self) -> bool:
+        first = self.encoder_kernel
+        first = first[0] if isinstance(first, list | tuple) and first else first
+        return self._supervised and isinstance(first, str) and first == "precomputed"
 
     def _read_layers(self, n_encoder: int, n_decoder: int) -> tuple[list[Kernel], list[Any]]:
         """Check the shared arguments, and return each layer's kernel and penalty."""
@@ -75,10 +81,13 @@ class KernelNetwork(ClassNamePrefixFeaturesOutMixin, TransformerMixin, KernelEst
         check_count("max_iter", self.max_iter)
         check_choice("init", self.init, ("pca", "kernel_pca"))
         as_radial_loss(self.loss)
-        kernels, alphas = [], []
+        kernels: list[Kernel] = []
+        alphas = []
         for half, n_layers in ("encoder", n_encoder), ("decoder", n_decoder):
             for kernel in per_layer(name := f"{half}_kernel", getattr(self, name), n_layers):
-                kernels.append(as_kernel(kernel, name))
+                kernels.append(
+                    Linear() if self._precomputed and not kernels else as_kernel(kernel, name)
+                )
             for alpha in per_layer(name := f"{half}_alpha", getattr(self, name), n_layers):
                 alphas.append(None if alpha is None else check_number(name, alpha, above=0))
         return kernels, alphas
@@ -134,9 +143,11 @@ class KernelNetwork(ClassNamePrefixFeaturesOutMixin, TransformerMixin, KernelEst
         self.coefs_ = [first, *fitted.coefs[1:], last.coef]
         self.centres_ = [inputs[anchors], *(Z[centres] for Z in fitted.outputs[:-1])]
         self.centres_.append(fitted.outputs[-1][last.centres])
-        for half, part in ("encoder", layers[:n_encoder]), ("decoder", layers[n_encoder:]):
-            setattr(self, f"{half}_kernel_", _reported([layer.kernel for layer in part]))
-            setattr(self, f"{half}_alpha_", _reported([layer.alpha for layer in part]))
+        used, penalties = map(list, zip(*layers, strict=True))
+        if self._precomputed:
+            used[0] = "precomputed"
+        self.encoder_kernel_, self.decoder_kernel_ = _halves(used, n_encoder)
+        self.encoder_alpha_, self.decoder_alpha_ = _halves(penalties, n_encoder)
         self.n_iter_, self.gradient_norm_ = solution.n_iter, solution.certificate
         self.loss_curve_ = 2 * solution.history / len(V)
         weights = last.solution.row_weights
@@ -145,7 +156,7 @@ class KernelNetwork(ClassNamePrefixFeaturesOutMixin, TransformerMixin, KernelEst
         self.dual_gap_ = last.solution.certificate
         self._n_features_out = sizes[n_encoder - 1]
 
-    def _kernels(self, half: str) -> tuple[Kernel, ...]:
+    def _kernels(self, half: str) -> tuple[Any, ...]:
         kernels = getattr(self, f"{half}_kernel_")
         return kernels if isinstance(kernels, tuple) else (kernels,)
 
@@ -159,6 +170,8 @@ class KernelNetwork(ClassNamePrefixFeaturesOutMixin, TransformerMixin, KernelEst
             outputs = np.zeros((rows.shape[0], coef.shape[1]))
             if len(coef):  # an insensitive loss may leave the last layer with no centre at all
                 for batch in batches(len(outputs), 3 * len(coef)):
-                    outputs[batch] = matmul(kernel(rows[batch], centres), coef)
+                    given = isinstance(kernel, str)
+                    K = dense(rows[batch][:, centres]) if given else kernel(rows[batch], centres)
+                    outputs[batch] = matmul(K, coef)
             rows = outputs
         return rows

@@ -98,7 +98,7 @@ def best_ridge(features: Array, targets: Array) -> tuple[float, float]:
     ]
     return float(alphas[np.argmin(errors)]), float(np.min(errors))
 
-# %% ../../nbs/1_autoencoders/04_defaults.ipynb #e0df1efc
+# %% ../../nbs/1_autoencoders/04_defaults.ipynb #c64897f7
 class Plan(NamedTuple):
     """Everything that a `Network` needs beside the data. `layers` includes the last one."""
 
@@ -139,7 +139,7 @@ def plan_network(
     shares = [RULE.hidden_alpha] * len(sizes) + [RULE.last_alpha]
     defaults = weight * noise * np.multiply(shares, np.where(np.array(heights) > 0, heights, 1))
     if supervised:
-        defaults[0] = weight * ridge
+        defaults[0], defaults[-1] = 1.5 * weight * ridge, 4 * defaults[-1]
     layers = [
         Layer(kernel, float(default) if alpha is None else alpha)
         for kernel, alpha, default in zip(kernels, alphas, defaults, strict=True)

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['with_remainder', 'sees_only_products', 'KernelAutoencoder']
 
-# %% ../../nbs/1_autoencoders/03_autoencoder.ipynb #995334f5
+# %% ../../nbs/1_autoencoders/03_autoencoder.ipynb #5c447b71
 from collections.abc import Iterator, Sequence
 from typing import Any, Self
 
@@ -16,6 +16,7 @@ from sklearn.utils.validation import check_is_fitted
 from .base import KernelNetwork, check_sizes, resolve_first, spread
 from .defaults import best_constant
 from ..checks import check_count, refuse_dask
+from ..decoding import Decoder, decode, distinct_items
 from ..duality.estimator import resolve_loss
 from kernelthesis.kernels import (
     Gaussian,
@@ -27,7 +28,7 @@ from kernelthesis.kernels import (
     Sum,
     as_kernel,
 )
-from ..linalg import batches, matmul, row_dots
+from ..linalg import batches, row_dots
 from ..outputs import coordinates
 from ..rows import Rows, dense
 from ..solution import Array
@@ -48,7 +49,7 @@ def sees_only_products(kernel: Kernel) -> bool:
         return kernel.base is None
     return isinstance(kernel, Polynomial) or (isinstance(kernel, Linear) and kernel.origin is None)
 
-# %% ../../nbs/1_autoencoders/03_autoencoder.ipynb #46e8f2f2
+# %% ../../nbs/1_autoencoders/03_autoencoder.ipynb #75f63380
 class KernelAutoencoder(KernelNetwork):
     """An autoencoder made of kernel layers, for vectors or for any objects that have a kernel.
 
@@ -77,7 +78,7 @@ class KernelAutoencoder(KernelNetwork):
     init : {"pca", "kernel_pca"}, default="pca"
         Start from the principal components of what is reconstructed, or from the uncentred
         kernel PCA of the first kernel.
-    tol : float, default=5e-4
+    tol : float, default=1e-3
         Stop when five iterations lower the objective by less than this share each, on average.
     max_iter : int, default=500
     random_state : int or Generator, optional
@@ -96,6 +97,8 @@ class KernelAutoencoder(KernelNetwork):
         The point added to every reconstruction: the mean, or its robust version under the loss.
     anchors_, anchor_root_ : arrays, or None without a feature kernel
         The rows whose images span the reconstructions, and the root of their Gram matrix.
+    candidates_ : array, or None without a feature kernel
+        The distinct training rows, which are the default candidates.
     loss_curve_ : ndarray of shape (n_iter_ + 1,)
         2/n times the objective: under the squared loss, the mean error plus the penalties.
     n_iter_ : int
@@ -129,6 +132,7 @@ class KernelAutoencoder(KernelNetwork):
 
     feature_kernel_: Any
     mean_: Any
+    candidates_: Any
     anchor_root_: Any
 
     def __init__(
@@ -145,7 +149,7 @@ class KernelAutoencoder(KernelNetwork):
         loss: Any = "squared",
         landmarks: Any = None,
         init: str = "pca",
-        tol: float = 5e-4,
+        tol: float = 1e-3,
         max_iter: int = 500,
         random_state: Any = None,
         verbose: bool = False,
@@ -166,10 +170,12 @@ class KernelAutoencoder(KernelNetwork):
         kernels, alphas = self._read_layers(len(before), len(after) + 1)
         plain = self.feature_kernel is None
         feature_kernel = Linear() if plain else as_kernel(self.feature_kernel, "feature_kernel")
-        X = self._check_rows(X, feature_kernel)
+        given, X = X, self._check_rows(X, feature_kernel)
         centres = self._choose_centres(X.shape[0], len(kernels), wide_outputs=not plain)
 
-        self.feature_kernel_ = self.mean_ = self.anchors_ = self.anchor_root_ = None
+        self.feature_kernel_ = self.mean_ = self.anchors_ = self.anchor_root_ = self.candidates_ = (
+            None
+        )
         if plain:
             X = dense(X)
             self.loss_ = resolve_loss(self.loss, X, np.ones(len(X)))
@@ -178,7 +184,7 @@ class KernelAutoencoder(KernelNetwork):
         else:
             self.feature_kernel_ = feature_kernel.resolve(X[centres])
             V, anchors, self.anchor_root_ = self._span(self.feature_kernel_, X)
-            self.anchors_, self.candidates_ = X[anchors], X.copy()
+            self.anchors_, self.candidates_ = X[anchors], distinct_items(given, "X")
             self.loss_ = resolve_loss(self.loss, V, np.ones(len(V)), spread(V[centres]))
         on_images = not plain and sees_only_products(kernels[0])
         inputs = with_remainder(V, self.feature_kernel_.diag(X)) if on_images else X
@@ -193,8 +199,8 @@ class KernelAutoencoder(KernelNetwork):
     def inverse_transform(self, Z: Any, candidates: Any = None) -> Any:
         """Rebuild a row from each code in Z.
 
-        With `candidates`, return the one nearest to each reconstruction. With a feature kernel they
-        default to the training rows.
+        With `candidates`, return the one nearest to each reconstruction. They are one list for
+        all codes or one list for each, and with a feature kernel they default to the training rows.
         """
         check_is_fitted(self)
         refuse_dask(type(self).__name__, Z)
@@ -204,21 +210,18 @@ class KernelAutoencoder(KernelNetwork):
                 f"Z has {Z.shape[1]} columns, and a code has {self._n_features_out}; pass what "
                 "transform returns."
             )
-        rebuilt = self._forward("decoder", Z)
-        if self.feature_kernel_ is None and candidates is None:
-            return rebuilt + self.mean_
-        C = self._check_rows(
-            self.candidates_ if candidates is None else candidates,
-            self.feature_kernel_ or Linear(),
-            like=self.centres_[0] if self.anchors_ is None else self.anchors_,
-        )
-        images = self._images(C)
-        return C[
-            np.argmin(
-                row_dots(images, images) - 2 * matmul(rebuilt, images[:, : rebuilt.shape[1]].T),
-                axis=1,
+        shift = 0.0 if self.mean_ is None else self.mean_
+        parts = batches(len(Z), 4 * self.coefs_[-1].shape[1])
+        rebuilt = (self._forward("decoder", Z[part]) + shift for part in parts)
+        if self.feature_kernel_ is not None:
+            decoder = Decoder(
+                self.feature_kernel_, self.candidates_, self.anchors_, self.anchor_root_
             )
-        ]
+        elif candidates is not None:
+            decoder = Decoder(Linear(), self.mean_[None])
+        else:
+            return np.concatenate(list(rebuilt))
+        return decode(decoder, rebuilt, len(Z), candidates)
 
     def reconstruction_error(self, X: Any) -> Array:
         """Return each row's squared distance from its reconstruction. Anomalies score high."""
