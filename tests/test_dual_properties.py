@@ -1,0 +1,138 @@
+"""Random convex problems end with a true certificate, or with a ConvergenceWarning.
+
+KERNELTHESIS_PROBLEMS sets how many are drawn; run with `-s` to see how many warned.
+"""
+
+import os
+import warnings
+
+import numpy as np
+import pytest
+from sklearn.exceptions import ConvergenceWarning
+
+from kernelthesis import OVKRegressor, kernels, losses, operators
+
+N_PROBLEMS = int(os.environ.get("KERNELTHESIS_PROBLEMS", "60"))
+EPS = np.finfo(float).eps
+
+
+def pick(rng, *options):
+    return options[rng.integers(len(options))]
+
+
+def decades(rng, low, high, size=None):
+    return 10 ** rng.uniform(low, high, size)
+
+
+def draw_loss(rng, unit):
+    """Return a loss for outputs of size `unit`, and the slope that it has there."""
+    length = unit * decades(rng, -2, 0.3)
+    p = pick(rng, 1.0, 1.0, 1.01, 1.1, 1.5, 3.0)
+    loss, slope = pick(
+        rng,
+        (losses.Squared(), unit),
+        (losses.Huber(pick(rng, length, length, None)), unit),
+        (losses.EpsilonRidge(pick(rng, length, length, None)), unit),
+        (losses.EpsilonSVR(pick(rng, length, length, None)), 1.0),
+        (losses.Power(p), unit ** (p - 1)),
+        (losses.Exponential(pick(rng, unit * decades(rng, -0.5, 1), None)), 1.0),
+    )
+    return pick(
+        rng,
+        *[loss] * 5,
+        losses.Insensitive(loss, unit * decades(rng, -2, 0)),
+        losses.MoreauEnvelope(loss, unit / slope * decades(rng, -3, 1)),
+        losses.LipschitzEnvelope(loss, slope * decades(rng, -1, 1)),
+    ), slope
+
+
+def draw_operator(rng, d):
+    def matrix():
+        F = rng.normal(size=(d, rng.integers(1, d + 2)))
+        return operators.Separable(F @ F.T / F.shape[1])
+
+    terms = [(kernels.Gaussian(), matrix()), (kernels.Laplacian(), matrix())]
+    return pick(rng, *[None] * 6, matrix(), matrix(), operators.SumOfSeparable(terms))
+
+
+def draw_problem(seed):
+    """Return an estimator, its inputs, outputs and weights."""
+    rng = np.random.default_rng(seed)
+    n, d = pick(rng, 1, 2, 3, 8, 20, 20, 50, 50, 90, 220), pick(rng, 1, 1, 1, 2, 3, 6, 40)
+    X = rng.normal(size=(n, pick(rng, 1, 2, 5, 20)))
+    if rng.random() < 0.25:
+        X = X[rng.integers(n, size=n)]
+    signal = X @ rng.normal(size=(X.shape[1], d)) / np.sqrt(X.shape[1])
+    Y = pick(rng, signal, np.sin(2 * signal), np.sign(signal))
+    Y = Y + pick(rng, 0, 0.01, 0.3, 0.3) * rng.standard_t(3, size=(n, d))
+    if rng.random() < 0.3:
+        wrong = rng.random(n) < 0.1
+        Y[wrong] += decades(rng, 0.5, 9) * rng.normal(size=(wrong.sum(), d))
+    intercept = bool(rng.integers(2))
+    unit = pick(rng, 1.0, decades(rng, -8, 8), 1e-8, 1e8)
+    Y = unit * (Y / np.sqrt(d) + intercept * pick(rng, 0, 3, 1e4))
+
+    weights = pick(rng, np.ones(n), np.ones(n), rng.integers(3, size=n), decades(rng, -4, 4, n))
+    weights[0] = weights[0] or 1
+    loss, slope = draw_loss(rng, unit)
+    kernel = pick(rng, "rbf", "rbf", "laplacian", "linear", kernels.Polynomial(2))
+    operator = draw_operator(rng, d)
+    if rng.random() < 0.05:
+        operator = operators.OutputCovariance()
+    # The penalty is mostly drawn in the problem's own units, and sometimes with no regard to them.
+    alpha = decades(rng, -5, 2) * (slope / unit if rng.random() < 0.9 else 1.0)
+    if kernel == "linear":
+        size = pick(rng, 1.0, 1e-8, 1e8)
+        X, alpha = size * X, size**2 * alpha
+    options = {"alpha": alpha, "operator": operator, "fit_intercept": intercept}
+    return OVKRegressor(kernel=kernel, loss=loss, **options), X, Y, weights
+
+
+def objectives(model, X, Y, weights):
+    """Return P, P + D and what rounding may add to that, from the fitted attributes alone."""
+    kept = weights > 0
+    X, Y, s = X[kept], Y[kept].astype(np.longdouble), weights[kept]
+    coef = model.dual_coef_[kept].astype(np.longdouble)
+    fitted, reach = 0, 0
+    for kernel, A in operators.separable_terms(model.kernel_, model.operator_):
+        K, A = kernel(X), np.eye(Y.shape[1]) if A is None else A
+        fitted, reach = fitted + K @ coef @ A, reach + np.abs(K) @ np.abs(coef) @ np.abs(A)
+    W, Y_centred, loss = model.alpha * coef, Y - model.intercept_, model.loss_
+    t, pull = (np.linalg.norm(M, axis=1).astype(float) for M in (Y_centred - fitted, W))
+    if model.fit_intercept:
+        assert np.linalg.norm(W.sum(axis=0)) <= 1e-12 * pull.sum()
+    penalty = (W * fitted).sum() / 2
+    primal = s @ loss.value(t) + penalty
+    dual = penalty - (W * Y_centred).sum() + s @ loss.conjugate(pull / s * (1 - 32 * EPS))
+    # Double precision knows each residual only to the last places of the terms that it adds up.
+    blur = EPS * (64 * np.linalg.norm(Y, axis=1) + 4 * np.linalg.norm(reach, axis=1)).astype(float)
+    rounding = s @ (loss.value(t) - loss.value(np.maximum(t - blur, 0))) + 2 * pull @ blur
+    return float(primal), float(primal + dual), float(rounding)
+
+
+def fit_and_check(model, X, Y, weights):
+    """Return whether the fit warned, after checking all that it claims."""
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("error")
+        warnings.simplefilter("always", ConvergenceWarning)
+        predictions = model.fit(X, Y, sample_weight=weights).predict(X)
+    assert np.isfinite(predictions).all() and np.isfinite(model.robust_weights_).all()
+    assert not model.dual_coef_[weights == 0].any()
+    assert model.dual_gap_ >= 0
+    if not caught:
+        primal, gap, rounding = objectives(model, X, Y, weights)
+        assert model.dual_gap_ <= model.tol
+        assert -rounding - 1e-12 * primal <= gap <= (model.dual_gap_ + 1e-9) * primal + rounding
+    return bool(caught)
+
+
+def test_random_problems_are_certified_or_warn():
+    warned = []
+    for seed in range(N_PROBLEMS):
+        try:
+            warned += [seed] * fit_and_check(*draw_problem(seed))
+        except Exception as error:
+            error.add_note(f"in draw_problem({seed})")
+            raise
+    print(f"\n{len(warned)} of {N_PROBLEMS} problems warned: {warned}")
+    assert len(warned) <= 0.1 * N_PROBLEMS
