@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['resolve_loss', 'resolve_kernel', 'DualEstimator', 'check_lengths', 'gram_operator']
 
-# %% ../../nbs/2_duality/05_estimator.ipynb #2c5d32fd
+# %% ../../nbs/2_duality/05_estimator.ipynb #6e8a39a2
 from collections.abc import Iterator
 from functools import reduce
 from operator import add
@@ -13,14 +13,17 @@ from typing import Any
 
 import numpy as np
 from scipy import sparse
+from sklearn.utils.validation import validate_data
 
 from ..base import KernelEstimator
-from ..checks import check_choice, check_count, check_memory, check_number
+from ..checks import check_choice, check_count, check_memory, check_number, is_dask
 from ..distances import median_distance
+from .landmark_fit import LandmarkRows, fit_landmarks
 from .solve import solve_dual
 from ..gram import DenseGram, Gram, SeparableGram, SumGram
 from ..gram_checks import check_gram
 from ..kernels import Kernel, Linear, as_kernel
+from ..landmarks import choose_landmarks
 from ..linalg import batches, matmul, row_norms
 from ..losses import RadialLoss, as_radial_loss
 from ..operators import SumOfSeparable, resolve_operator, separable_terms, term_kernels
@@ -46,7 +49,7 @@ def resolve_kernel(kernel: Kernel, X: Rows, weights: Array, intercept: bool) -> 
             return Linear(origin=mean)
     return kernel
 
-# %% ../../nbs/2_duality/05_estimator.ipynb #c9832dc5
+# %% ../../nbs/2_duality/05_estimator.ipynb #9f064c40
 class DualEstimator(KernelEstimator):
     """The base of the estimators that fit h(x) + b to coordinates through the dual."""
 
@@ -57,6 +60,8 @@ class DualEstimator(KernelEstimator):
     max_iter: int
     verbose: bool
     operator: Any = None
+    landmarks: Any = None
+    random_state: Any = None
 
     @property
     def _precomputed(self) -> bool:
@@ -73,8 +78,14 @@ class DualEstimator(KernelEstimator):
             )
         return reduce(add, term_kernels(self.operator))
 
+    def _inputs(self, X: Any, like: Rows = None) -> Rows:
+        kernel = self._input_kernel()
+        if isinstance(X, np.memmap) and self.landmarks is not None and kernel.takes_vectors:
+            return validate_data(self, X, reset=like is None)  # converted later, batch by batch
+        return self._check_rows(X, kernel, like)
+
     def _training_inputs(self, X: Any) -> Rows:
-        X = self._check_rows(X, self._input_kernel())
+        X = self._inputs(X)
         if self._precomputed and X.shape[0] != X.shape[1]:
             raise ValueError(
                 f'With kernel="precomputed", X must be a square Gram matrix; got shape {X.shape}.'
@@ -125,6 +136,9 @@ class DualEstimator(KernelEstimator):
             "max_iter": check_count("max_iter", self.max_iter),
             "verbose": self.verbose,
         }
+        if self.landmarks is not None:
+            self._fit_landmarks(X, V, weights, alpha, spread, options)
+            return
         kept = np.flatnonzero(weights)
         self._check_memory(len(kept), V.shape[1])
         self.loss_ = resolve_loss(self.loss, V[kept], weights[kept], spread)
@@ -135,6 +149,28 @@ class DualEstimator(KernelEstimator):
         )
         self._store(solution, alpha, X, kept)
 
+    def _fit_landmarks(
+        self, X: Rows, V: Any, weights: Any, alpha: float, spread: float | None, options: Any
+    ) -> None:
+        if isinstance(self.operator, SumOfSeparable):
+            raise ValueError("SumOfSeparable takes no landmarks; use Separable, or landmarks=None.")
+        indices = choose_landmarks(self.landmarks, X.shape[0], self.random_state)
+        rows, intercept = LandmarkRows(X, V, weights, indices), options["fit_intercept"]
+        self.loss_ = resolve_loss(self.loss, rows.sample_V, rows.sample_weights, spread)
+        self.operator_ = rows.resolve(self.operator, intercept)
+        self.kernel_ = "precomputed"
+        if not self._precomputed:
+            kernel = self._input_kernel()
+            self.kernel_ = resolve_kernel(kernel, rows.sample_X, rows.sample_weights, intercept)
+        ((_, A),) = separable_terms(self.kernel_, self.operator_)
+        solution = fit_landmarks(rows, self.kernel_, self.loss_, alpha, A, **options)
+        self.landmark_indices_: Indices | None = indices
+        self.X_fit_: Rows = indices if self._precomputed else rows.landmark_X
+        self.dual_coef_: Array = solution.coef
+        self.support_: Indices = indices[solution.coef.any(axis=1)]
+        self.robust_weights_: Any = solution.row_weights
+        self._store_certificate(solution)
+
     def _store(self, solution: Solution, alpha: float, X: Rows, kept: Indices) -> None:
         """Keep a dense solution, found on the kept rows, as fitted attributes."""
         self.X_fit_ = np.arange(X.shape[0]) if self._precomputed else X.copy()
@@ -143,19 +179,25 @@ class DualEstimator(KernelEstimator):
         self.support_ = np.flatnonzero(self.dual_coef_.any(axis=1))
         self.robust_weights_ = np.zeros(X.shape[0])
         self.robust_weights_[kept] = solution.row_weights
+        self.landmark_indices_ = None
+        self._store_certificate(solution)
+
+    def _store_certificate(self, solution: Solution) -> None:
         self.intercept_: Any = solution.intercept
         self.dual_gap_, self.n_iter_ = solution.certificate, solution.n_iter
         warn_unless_converged(solution, "relative duality gap", "raise max_iter, tol or alpha")
 
     def _new_inputs(self, X: Any) -> Rows:
-        return self._check_rows(X, self._input_kernel(), like=self.X_fit_)
+        return self._inputs(X, like=self.X_fit_)
 
     def _predict_batches(self, X: Rows, extra_floats: int = 0) -> Iterator[tuple[slice, Array]]:
         """Yield h(x) + b for batches of checked rows, with room for `extra_floats` for each row."""
-        coef = self.dual_coef_.reshape(len(self.dual_coef_), -1)[self.support_]
-        basis = self.X_fit_[self.support_]
+        coef = self.dual_coef_.reshape(len(self.dual_coef_), -1)
+        used = np.flatnonzero(coef.any(axis=1))
+        coef, basis = coef[used], self.X_fit_[used]
+        # A landmark model's coefficients already include the operator.
         terms = [
-            (kernel, coef if A is None else matmul(coef, A))
+            (kernel, coef if A is None or self.landmark_indices_ is not None else matmul(coef, A))
             for kernel, A in separable_terms(self.kernel_, self.operator_)
         ]
         for rows in batches(X.shape[0], 2 * sum(coef.shape) + extra_floats):
@@ -167,6 +209,11 @@ class DualEstimator(KernelEstimator):
 
     def _predict_coordinates(self, X: Any) -> Array:
         return np.concatenate([H for _, H in self._predict_batches(self._new_inputs(X))])
+
+    def __getstate__(self) -> dict[str, Any]:
+        # A saved model must outlive the cluster that fitted it.
+        state = super().__getstate__()
+        return {name: value.compute() if is_dask(value) else value for name, value in state.items()}
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

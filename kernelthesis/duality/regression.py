@@ -5,16 +5,17 @@
 # %% auto #0
 __all__ = ['check_targets', 'OVKRegressor']
 
-# %% ../../nbs/2_duality/06_regression.ipynb #60b8680e
+# %% ../../nbs/2_duality/06_regression.ipynb #a620a0dd
 from typing import Any, Self
 
 import numpy as np
 from sklearn.base import RegressorMixin
 from sklearn.utils import check_array
-from sklearn.utils.validation import check_is_fitted
+from sklearn.utils.validation import check_is_fitted, validate_data
 
-from ..checks import check_weights, refuse_dask
+from ..checks import check_weights, is_dask, refuse_dask
 from .estimator import DualEstimator
+from .on_dask import align, predict_on_workers, score_on_workers
 from ..rows import dense
 from ..solution import Array
 
@@ -26,7 +27,7 @@ def check_targets(y: Any, who: str) -> Array:
         raise ValueError(f"{who} requires y to be passed, but the target y is None.")
     return check_array(dense(y), ensure_2d=False, dtype=np.float64, order="C", input_name="y")
 
-# %% ../../nbs/2_duality/06_regression.ipynb #373e48c6
+# %% ../../nbs/2_duality/06_regression.ipynb #800a576c
 class OVKRegressor(RegressorMixin, DualEstimator):
     """Kernel regression to one or many outputs, under any radial loss.
 
@@ -48,16 +49,23 @@ class OVKRegressor(RegressorMixin, DualEstimator):
         How the outputs share what they learn. By default they share only the loss.
     fit_intercept : bool, default=True
         Whether to fit the unpenalised offset b, under the same loss.
+    landmarks : int or array of int, optional
+        Look for h in the span of this many random rows, or of these rows. Time and memory are then
+        linear in the rows, X may be memory-mapped or a Dask array, and the certificate is for this
+        smaller problem.
     tol : float, default=1e-6
         The relative duality gap at which to stop.
     max_iter : int, default=1000
+    random_state : int or Generator, optional
+        Draws the landmarks.
     verbose : bool, default=False
         Whether to show a progress bar.
 
     Attributes
     ----------
     dual_coef_ : ndarray of shape (n_samples,) or (n_samples, n_outputs)
-        Without an operator, predictions are `kernel_(X, X_train) @ dual_coef_ + intercept_`.
+        Without an operator, predictions are `kernel_(X, X_train) @ dual_coef_ + intercept_`. With
+        landmarks there is one row for each, and the landmarks replace `X_train`.
     intercept_ : float or ndarray of shape (n_outputs,)
     support_ : ndarray
         The rows whose coefficients are not zero.
@@ -67,6 +75,7 @@ class OVKRegressor(RegressorMixin, DualEstimator):
     dual_gap_ : float
         A proven bound on the objective's relative distance from its minimum.
     n_iter_ : int
+    landmark_indices_ : ndarray or None
     kernel_, loss_, operator_ : objects
         The arguments, with each parameter left at None chosen from the data.
 
@@ -91,19 +100,26 @@ class OVKRegressor(RegressorMixin, DualEstimator):
         alpha: float = 1.0,
         operator: Any = None,
         fit_intercept: bool = True,
+        landmarks: Any = None,
         tol: float = 1e-6,
         max_iter: int = 1000,
+        random_state: Any = None,
         verbose: bool = False,
     ) -> None:
         self.kernel, self.loss, self.alpha, self.operator = kernel, loss, alpha, operator
         self.fit_intercept, self.tol, self.max_iter = fit_intercept, tol, max_iter
-        self.verbose = verbose
+        self.landmarks, self.random_state, self.verbose = landmarks, random_state, verbose
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Fit inputs X, of any kind that the kernel takes, to outputs y of shape (n,) or (n, d)."""
-        X, y = self._training_inputs(X), check_targets(y, type(self).__name__)
-        weights = check_weights(sample_weight, len(y))
-        self._fit_dual(X, y.reshape(len(y), -1), weights, self.fit_intercept)
+        if self.landmarks is not None and is_dask(X) and not self._precomputed:
+            X, y, weights = align(X, y, sample_weight)
+            validate_data(self, np.empty((0, X.shape[1])), skip_check_array=True)
+        else:
+            refuse_dask("OVKRegressor without landmarks, or with X in memory,", X, y, sample_weight)
+            X, y = self._training_inputs(X), check_targets(y, type(self).__name__)
+            weights = check_weights(sample_weight, len(y))
+        self._fit_dual(X, y[:, None] if y.ndim == 1 else y, weights, self.fit_intercept)
         if y.ndim == 1:
             self.dual_coef_, self.intercept_ = self.dual_coef_[:, 0], float(self.intercept_[0])
         return self
@@ -111,4 +127,13 @@ class OVKRegressor(RegressorMixin, DualEstimator):
     def predict(self, X: Any) -> Array:
         """Return h(x) + b for each row of X, shaped like the training outputs."""
         check_is_fitted(self, "dual_coef_")
+        if is_dask(X):
+            return predict_on_workers(self, X)
         return self._predict_coordinates(X).reshape(-1, *self.dual_coef_.shape[1:])
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """Return R², averaged over the outputs."""
+        if is_dask(X):
+            return score_on_workers(self, *align(X, y, sample_weight))
+        refuse_dask("score with X in memory", y, sample_weight)
+        return super().score(X, dense(y), sample_weight)
