@@ -1,6 +1,7 @@
 """Say which names are public, and write their numpydoc docstrings as Markdown."""
 
 import inspect
+import re
 import textwrap
 from collections.abc import Iterator
 from importlib import import_module
@@ -8,8 +9,6 @@ from importlib.util import find_spec
 from typing import Any
 
 from numpydoc.docscrape import NumpyDocString, Parameter
-
-from kernelthesis._modidx import d as index
 
 SECTIONS = {
     "kernelthesis": "Estimators and functions",
@@ -26,13 +25,14 @@ FIELDS = ("Parameters", "Attributes", "Returns", "Yields", "Raises", "Warns")
 
 
 def chapter(item: Any) -> str:
-    """Return the page that defines a function or a class."""
-    address, _ = index["syms"][item.__module__][f"{item.__module__}.{item.__name__}"]
-    return address.partition("#")[0]
+    """Return the notebook that defines a function or a class, from the marker above its cell."""
+    # nbdev's own index leaves out every notebook with "auto" in its path.
+    lines, start = inspect.findsource(inspect.unwrap(item))
+    return re.findall(r"(?m)^# %% .*nbs/(\S+\.ipynb)", "".join(lines[:start]))[-1]
 
 
 def public(module_name: str) -> dict[str, Any]:
-    """Return the public objects of one of the SECTIONS, in the order of the book's parts.
+    """Return the public objects of one of the SECTIONS, in the order of the book.
 
     A hand-written `__init__.py` lists just these. nbdev lists every name of a generated module,
     so there an example in the docstring is what makes a name public.
@@ -42,7 +42,7 @@ def public(module_name: str) -> dict[str, Any]:
     module = import_module(module_name)
     found = {name: getattr(module, name) for name in module.__all__}
     if hasattr(module, "__path__"):
-        return dict(sorted(found.items(), key=lambda pair: chapter(pair[1]).partition("/")[0]))
+        return dict(sorted(found.items(), key=lambda pair: chapter(pair[1])))
     return {
         name: item
         for name, item in found.items()
@@ -120,7 +120,7 @@ def members(cls: type, listed: list[Any]) -> Iterator[str]:
 
 def entry(module_name: str, name: str, item: Any, listed: list[Any]) -> Iterator[str]:
     yield f"## {name} {{#{anchor(module_name, name)} .api}}"
-    yield f"<a class='chapter' href='../{chapter(item)}'>Read the chapter</a>"
+    yield f"[Read the chapter](../{chapter(item)}){{.chapter}}"
     yield f"```python\n{signature(name, item)}\n```"
     yield from docstring(item)
     if inspect.isclass(item) and (methods := list(members(item, listed))):
