@@ -98,7 +98,7 @@ def best_ridge(features: Array, targets: Array) -> tuple[float, float]:
     ]
     return float(alphas[np.argmin(errors)]), float(np.min(errors))
 
-# %% ../../nbs/1_autoencoders/04_defaults.ipynb #c64897f7
+# %% ../../nbs/1_autoencoders/04_defaults.ipynb #ec7a2f38
 class Plan(NamedTuple):
     """Everything that a `Network` needs beside the data. `layers` includes the last one."""
 
@@ -146,7 +146,9 @@ def plan_network(
     ]
     with np.errstate(over="ignore"):
         ceiling = float(loss.value(row_norms(bulk)).sum()) or np.inf
-    return Plan(layers, starts, RULE.curvature * weight, ceiling)
+    # A decoder that is sharper than the default makes P curve more in the codes.
+    sharp = (kernels[-1].gamma or 0) * variance if isinstance(kernels[-1], Gaussian) else 0
+    return Plan(layers, starts, RULE.curvature * weight * max(1, sharp / RULE.later_gamma), ceiling)
 
 
 def _resolve_later(kernel: Kernel, Z: Array) -> Kernel:
