@@ -284,3 +284,16 @@ def test_running_out_of_iterations_warns(capsys):
     assert not result.converged and "Vardi" in capsys.readouterr().err
     assert_allclose(result.certificate, equation_error(log_bias, result))
     assert_allclose(result.weights.sum(), 1)
+
+
+@pytest.mark.parametrize(("unit", "origin"), [(1e-200, 0), (1e200, 0), (1, 1e8), (0, 0)])
+def test_means_in_any_units(unit, origin):
+    z, log_bias, source = tilted([200, 100])
+    result = debias(log_bias, source, log=True)
+    estimate, error = result.mean(z)
+    expected = unit * estimate + origin, unit * error
+    assert_allclose(result.mean(unit * z + origin), expected, rtol=1e-6)
+
+
+def test_one_row_gives_no_error_bar():
+    assert debias([2.0]).mean([3.0]) == (3, np.inf)

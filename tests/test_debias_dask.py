@@ -1,11 +1,15 @@
 """`debias` on a real cluster of two worker processes."""
 
+import pickle
+from functools import partial
+
 import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 
 from kernelthesis import debias
+from kernelthesis.bias.rows import DaskRows
 
 da = pytest.importorskip("dask.array")
 distributed = pytest.importorskip("distributed")
@@ -33,7 +37,7 @@ def test_uneven_and_empty_chunks(cluster, problem):
     z, log_bias, source = problem
     bias, values = np.exp(log_bias), np.c_[z, z > 0]
     result = debias(da.from_array(bias, (ROWS, 2)), da.from_array(source, 7000))
-    assert result.weights.chunks == (ROWS,)
+    assert result.weights.chunks == (tuple(filter(None, ROWS)),)
     assert_same(result, debias(bias, source), da.from_array(values, (5000, 1)), values)
 
 
@@ -60,33 +64,34 @@ def test_named_sources_on_the_local_scheduler(problem):
         assert_same(result, debias(pd.DataFrame(log_bias, columns=names), source, True), z, z)
 
 
-def test_rows_stay_on_the_workers(cluster):
-    rng = da.random.default_rng(0)
-    z = rng.normal(size=400_000, chunks=100_000)
+def test_rows_stay_on_the_workers(cluster, monkeypatch):
+    z = da.random.default_rng(0).normal(size=400_000, chunks=100_000)
     source = da.arange(400_000, chunks=100_000) % 2
-    bias, source, z = cluster.persist([da.stack([z * 0, z + source], 1).rechunk({1: 2}), source, z])
+    bias = da.stack([z * 0, z + source], 1).rechunk({1: 2})
+    # The worst case: each chunk of the biases begins on another worker than its sources.
+    first, second = cluster.nthreads()
+    bias = cluster.persist(bias, workers=[first])
+    source, z = cluster.persist([source, z], workers=[second])
     distributed.wait([bias, source, z])
 
-    def traffic():
-        def received(dask_worker):
-            return sum(entry["total"] for entry in dask_worker.transfer_incoming_log)
+    def received(dask_worker):
+        return sum(entry["total"] for entry in dask_worker.transfer_incoming_log)
 
-        return sum(cluster.run(received).values())
-
-    gathered, gather, before = [], cluster.gather, traffic()
+    gathered, traffic, gather = [], [], cluster.gather
 
     def spy(*arguments, **options):
         answer = gather(*arguments, **options)
-        gathered.append(len(distributed.protocol.pickle.dumps(answer)))
+        gathered.append(len(pickle.dumps(answer)))
+        traffic.append(sum(cluster.run(received).values()))
         return answer
 
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(cluster, "gather", spy)
-        result = debias(bias, source, log=True)
-        result.mean(z)
-    assert result.converged and 0 < max(gathered) < 5000
-    # The bias's own chunks are 1.6 MB each. A source or a value may move once to join its chunk.
-    assert traffic() - before <= source.nbytes + z.nbytes + 100_000
+    monkeypatch.setattr(cluster, "gather", spy)
+    for work in lambda: debias(bias, source, log=True), partial(debias(bias, source, True).mean, z):
+        traffic.clear()
+        work()
+        # The parts of a chunk meet in the first pass. Moving one again would cost 800 kB.
+        assert len(traffic) >= 3 and traffic[-1] - traffic[0] < 50_000
+    assert max(gathered) < 5000
 
 
 def test_refusals_name_the_row_and_the_groups(cluster):
@@ -103,8 +108,6 @@ def test_refusals_name_the_row_and_the_groups(cluster):
 
 
 def test_losing_a_worker_changes_nothing(cluster, problem, monkeypatch):
-    from kernelthesis.bias.rows import DaskRows
-
     _, log_bias, source = problem
     expand, calls = DaskRows.expand, []
 
@@ -131,3 +134,11 @@ def test_dask_frames_keep_their_names(cluster, problem):
     result = debias(frame[list("abc")], frame["source"], log=True)
     assert result.samples == ("a", "b", "c")
     assert_same(result, debias(log_bias, source, log=True), z, z)
+
+
+def test_mostly_empty_chunks(problem):
+    z, log_bias, source = problem
+    rows = (0,) * 40 + (7000,) + (0,) * 40 + (5000,)
+    with pytest.importorskip("dask").config.set(scheduler="synchronous"):
+        result = debias(da.from_array(log_bias, (rows, 3)), da.from_array(source, (rows,)), True)
+        assert_same(result, debias(log_bias, source, log=True), da.from_array(z, (rows,)), z)

@@ -31,7 +31,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import MinMaxScaler, StandardScaler
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
-from kernelthesis import DebiasedEstimator, debias, debiased_scorer
+from kernelthesis import DebiasedEstimator, OVKRegressor, debias, debiased_scorer
 
 
 def unbiased(X, y):
@@ -289,3 +289,22 @@ def test_strength_tempers_the_fit_but_not_the_score(study):
     assert_allclose(half.sample_weight_, np.sqrt(weights) / np.sqrt(weights).mean())
     with pytest.raises(ValueError, match="strength"):
         plain.set_params(strength=-1).fit(*study)
+
+
+def test_our_regressor_with_the_squared_loss_is_weighted_ridge(study, routing):
+    X, y, source = study
+    model = DebiasedEstimator(OVKRegressor(kernel="linear"), BIASES)
+    grid = {"estimator__alpha": [1, 300]}
+    search = GridSearchCV(model, grid, cv=FOLDS, error_score="raise").fit(X, y, source=source)
+    expected = [cross_validated_by_hand(study, alpha, r2_score) for alpha in (1, 300)]
+    assert_allclose(search.cv_results_["mean_test_score"], expected, rtol=1e-6)
+
+
+def test_our_robust_regressor_with_two_outputs(study):
+    X, y, source = study
+    Y, inner = np.c_[y, X[:, 1] ** 2], OVKRegressor(loss="huber", tol=1e-10)
+    model = DebiasedEstimator(inner, [unbiased, lambda X, Y: Y[:, 0] > 0])
+    model.set_params(estimator__kernel__gamma=0.2).fit(X, Y, source=source)
+    expected = clone(model.estimator).fit(X, Y, sample_weight=by_hand(y, source, y))
+    assert_allclose(model.predict(X), expected.predict(X), atol=1e-4)
+    assert model.estimator_.kernel_.gamma == 0.2

@@ -190,7 +190,7 @@ class _Forwarder(MetaEstimatorMixin, BaseEstimator):
     def __sklearn_tags__(self) -> Any:
         return replace(get_tags(self.estimator), array_api_support=False)
 
-# %% ../../nbs/4_sample_bias/04_learning.ipynb #0f48819a
+# %% ../../nbs/4_sample_bias/04_learning.ipynb #edd0894f
 class DebiasedEstimator(_Forwarder):
     """Fit an estimator for the population, from samples that were drawn with known biases.
 
@@ -235,7 +235,8 @@ class DebiasedEstimator(_Forwarder):
     Notes
     -----
     In a search, pass `source` to the search's `fit`, with metadata routing on or off. Shuffle the
-    folds, so that each is drawn like the pooled data.
+    folds, so that each is drawn like the pooled data. A wrapper that passes weights on only by
+    routing, such as `OneVsRestClassifier`, needs routing on and `set_fit_request` on what it wraps.
 
     Examples
     --------

@@ -70,12 +70,13 @@ class Block:
         scaled = A * inverse[:, None]
         return *sums, scaled.T @ scaled * np.outer(a, a)
 
-# %% ../../nbs/4_sample_bias/02_rows.ipynb #81c79b74
+# %% ../../nbs/4_sample_bias/02_rows.ipynb #de1f92a6
 class Rows:
-    """The bias matrix and each row's source, visited in blocks."""
+    """The bias matrix, each row's source and any arrays `along` them, visited in blocks."""
 
-    def __init__(self, bias: Any, source: Any, log: bool, first: int = 0) -> None:
-        self.bias, self.source, self.log, self.first = bias, source, log, first
+    def __init__(self, bias: Any, source: Any, log: bool, *along: Any, first: int = 0) -> None:
+        self.bias, self.source, self.log = bias, source, log
+        self.along, self.first = along, first
         self._kept: list[tuple[slice, Block]] = []
 
     def _blocks(self) -> Iterable[tuple[slice, Block]]:
@@ -97,19 +98,16 @@ class Rows:
                 Block(self.bias[rows], self.source[rows], self.log, self.first + start, part),
             )
 
-    def align(self, values: Any) -> Any:
-        """Return one value, or one vector, per row, laid out like the rows."""
-        return values
-
-    def total(self, function: Callable[..., Any], *along: Any) -> tuple[Any, ...]:
+    def total(self, function: Callable[..., Any]) -> tuple[Any, ...]:
         """Add the tuples `function(block, *parts)`, given the block's part of each of `along`."""
         return _add(
-            function(block, *(array[rows] for array in along)) for rows, block in self._blocks()
+            function(block, *(array[rows] for array in self.along))
+            for rows, block in self._blocks()
         )
 
     def each(self, function: Callable[[Block], Array]) -> Any:
         """Join the arrays `function(block)`, each with one number per row."""
-        return np.concatenate([np.empty(0), *(function(block) for _, block in self._blocks())])
+        return np.concatenate([function(block) for _, block in self._blocks()])
 
     def expand(self, r: Array, u: Array, curvature: bool) -> Expansion:
         """Evaluate F, its gradient and, with `curvature`, its Hessian, in one pass."""
@@ -121,63 +119,62 @@ class Rows:
 def _add(parts: Iterable[tuple[Any, ...]]) -> tuple[Any, ...]:
     return reduce(lambda left, right: tuple(map(np.add, left, right)), parts)
 
-# %% ../../nbs/4_sample_bias/02_rows.ipynb #4e2ff946
+# %% ../../nbs/4_sample_bias/02_rows.ipynb #f860725b
 class DaskRows(Rows):
     """Rows that stay in their chunks, on the workers that hold them."""
 
-    def __init__(self, bias: Any, source: Any, log: bool) -> None:
+    def __init__(self, bias: Any, source: Any, log: bool, *along: Any) -> None:
+        import dask
         import dask.array as da
 
-        super().__init__(da.asarray(bias).rechunk({1: -1}), None, log)
-        self.source = self.align(source)
-        self.bias = _persist(self.bias)
+        super().__init__(da.asarray(bias), source, log, *along)
+        sizes = self.bias.chunks[0]
+        parts = [_cut_like(array, sizes) for array in (self.bias, source, *along)]
+        self._sizes = [size for size in sizes if size]
+        self._bundles = [
+            dask.delayed(_bundle)(int(first), *chunks)
+            for size, first, *chunks in zip(sizes, np.cumsum(sizes) - sizes, *parts, strict=True)
+            if size
+        ]
+        # A local scheduler would load every chunk into this process, so there they are streamed.
+        if dask.config.get("scheduler", None) == "dask.distributed":
+            self._bundles = list(dask.persist(*self._bundles))
 
-    def align(self, values: Any) -> Any:
-        import dask.array as da
+    def _tasks(self, method: Any, function: Any) -> list[Any]:
+        from dask import delayed
 
-        chunks = (self.bias.chunks[0], *values.shape[1:])
-        return _persist(
-            values.rechunk(chunks) if is_dask(values) else da.from_array(values, chunks)
-        )
+        return [delayed(_on_bundle)(method, function, self.log, part) for part in self._bundles]
 
-    def total(self, function: Callable[..., Any], *along: Any) -> tuple[Any, ...]:
-        from dask import compute, delayed
+    def total(self, function: Callable[..., Any]) -> tuple[Any, ...]:
+        from dask import compute
 
-        arrays = (array.to_delayed().ravel() for array in (self.bias, self.source, *along))
-        tasks, first = [], 0
-        for size, *chunks in zip(self.bias.chunks[0], *arrays, strict=True):
-            if size:
-                tasks.append(delayed(_chunk_total)(function, self.log, first, *chunks))
-            first += size
-        return _add(compute(*tasks))
+        return _add(compute(*self._tasks(Rows.total, function)))
 
     def each(self, function: Callable[[Block], Array]) -> Any:
         import dask.array as da
 
-        return da.map_blocks(
-            lambda bias, source, log: Rows(bias, source[:, 0], log).each(function),
-            self.bias,
-            self.source[:, None],
-            self.log,
-            drop_axis=1,
-            meta=np.empty(0),
-        )
+        tasks = zip(self._tasks(Rows.each, function), self._sizes, strict=True)
+        return da.concatenate([da.from_delayed(task, (size,), float) for task, size in tasks])
 
-# %% ../../nbs/4_sample_bias/02_rows.ipynb #da768059
-def _chunk_total(function: Any, log: bool, first: int, bias: Any, source: Any, *along: Any) -> Any:
-    return Rows(bias, source, log, first).total(function, *along)
+# %% ../../nbs/4_sample_bias/02_rows.ipynb #5aa23545
+def _cut_like(array: Any, sizes: tuple[int, ...]) -> Any:
+    """Return lazy pieces of `array`, with these numbers of rows and all its columns."""
+    import dask.array as da
 
-
-def _persist(array: Any) -> Any:
-    """Keep `array` on the cluster, if there is one, so that no pass sends or builds it again.
-
-    A local scheduler would load it all into this process, so there it is left to stream.
-    """
-    from dask import config
-
-    return array.persist() if config.get("scheduler", None) == "dask.distributed" else array
+    chunks = (sizes, *array.shape[1:])
+    array = array.rechunk(chunks) if is_dask(array) else da.from_array(array, chunks)
+    return array.to_delayed().ravel()
 
 
-def open_rows(bias: Any, source: Any, log: bool) -> Rows:
+def _bundle(*parts: Any) -> tuple[Any, ...]:
+    return parts
+
+
+def _on_bundle(method: Any, function: Any, log: bool, bundle: tuple[Any, ...]) -> Any:
+    first, bias, source, *along = bundle
+    return method(Rows(bias, source, log, *along, first=first), function)
+
+
+def open_rows(bias: Any, source: Any, log: bool, *along: Any) -> Rows:
     """Return the kind of `Rows` that suits the arrays."""
-    return (DaskRows if is_dask(bias) or is_dask(source) else Rows)(bias, source, log)
+    return (DaskRows if is_dask(bias) or is_dask(source) else Rows)(bias, source, log, *along)

@@ -28,20 +28,40 @@ from kernelthesis.bias.vardi import (
 from ..checks import check_choice, check_count, check_number, is_dask, refuse_dask
 from ..solution import Array, Indices, warn_unless_converged
 
-# %% ../../nbs/4_sample_bias/03_debias.ipynb #5c39edc2
-def _standard_errors(rows: Rows, u: Array, sizes: Array, inverse: Array, xi: Any) -> Array:
-    """Return the square root of (2), for each column of `xi`."""
-    n = sizes.sum()
-    (b,) = rows.total(lambda block, xi: (block.posteriors(u).T @ xi / n,), xi)
-    correction = inverse @ b
+# %% ../../nbs/4_sample_bias/03_debias.ipynb #04d347d2
+def _mean_and_error(rows: Rows, u: Array, log_scale: float, sizes: Array) -> tuple[Array, Array]:
+    """Return the mean of each column g along the rows, and the square root of (2)."""
+    n, n_k = sizes.sum(), sizes[:, None]
 
-    def moments(block: Block, xi: Array) -> tuple[Array, Array]:
-        zeta = xi + block.posteriors(u) @ correction
+    def weights(block: Block) -> Array:
+        return np.exp(log_scale - block.log_mixture(u))
+
+    def first_pass(block: Block, g: Array) -> tuple[Any, ...]:
+        if not np.isfinite(g).all():
+            raise ValueError("values contains NaN or infinity; give a finite value for every row.")
+        pi, size = weights(block), np.abs(g, dtype=float).sum(axis=0)
+        return pi.sum(), pi @ g, size, block.sums(u, True)[2]
+
+    mass, total, size, strengths = rows.total(first_pass)
+    mean, hessian = total / mass, laplacian(strengths / n)
+    # A standard error of 10 in (3), below, means that about a hundredth of a row is shared.
+    if sizes.max() == 1 or _weakest_pair(hessian, sizes)[0] > 10:
+        return mean, np.full_like(mean, np.inf)
+    unit = np.where(size > 0, size / n, 1)  # so that squares stay in range
+
+    def xi(block: Block, g: Array) -> Array:
+        return n * weights(block)[:, None] * ((g - mean) / unit)
+
+    (b,) = rows.total(lambda block, g: (block.posteriors(u).T @ xi(block, g) / n,))
+    correction = inverse_hessian(hessian, sizes / n) @ b
+
+    def moments(block: Block, g: Array) -> tuple[Array, Array]:
+        zeta = xi(block, g) + block.posteriors(u) @ correction
         return _by_source(block, zeta), _by_source(block, zeta**2)
 
-    (sums, squares), n_k = rows.total(moments, xi), sizes[:, None]
+    sums, squares = rows.total(moments)
     variances = np.maximum(squares - sums**2 / n_k, 0) / np.maximum(n_k - 1, 1)
-    return np.sqrt(sizes @ variances) / n
+    return mean, unit * np.sqrt(sizes @ variances) / n
 
 
 def _by_source(block: Block, values: Any) -> Array:
@@ -79,7 +99,7 @@ def _warn_if_unreliable(result: "Debiased", hessian: Array) -> None:
             stacklevel=3,
         )
 
-# %% ../../nbs/4_sample_bias/03_debias.ipynb #cef73af7
+# %% ../../nbs/4_sample_bias/03_debias.ipynb #4c0ab08c
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Debiased:
     """What `debias` returns: a weight for each row, and how far to trust them.
@@ -130,6 +150,7 @@ class Debiased:
     n_iter: int
     _data: tuple[Any, Any, bool] = field(repr=False)
     _u: Array = field(repr=False)
+    _log_scale: float = field(repr=False)
 
     @property
     def normalizers(self) -> Array:
@@ -145,7 +166,7 @@ class Debiased:
         """Estimate the population mean of `values`, with its standard error.
 
         The error includes that of the normalisers. It is infinite if the samples overlap so
-        little that the data do not determine them.
+        little that the data do not determine them, or if no sample has two rows.
 
         Parameters
         ----------
@@ -162,21 +183,9 @@ class Debiased:
         >>> print("{:.2f} ± {:.2f}".format(*debias(lengths).mean(lengths)))
         2.00 ± 0.71
         """
-        rows, n = open_rows(*self._data), self.sizes.sum()
         values = _read_values(values, self.weights)
-        g = rows.align(values if values.ndim == 2 else values[:, None])
-        if not np.isfinite(g).all():
-            raise ValueError("values contains NaN or infinity; give a finite value for every row.")
-        estimate = np.asarray((self.weights[:, None] * g).sum(axis=0))
-        hessian = laplacian(self.overlap * self.sizes[:, None] / n)
-        if _weakest_pair(hessian, self.sizes)[0] > 10:  # under a hundredth of a row is shared
-            error = np.full_like(estimate, np.inf)
-        else:
-            xi, inverse = (
-                n * self.weights[:, None] * (g - estimate),
-                inverse_hessian(hessian, self.sizes / n),
-            )
-            error = _standard_errors(rows, self._u, self.sizes, inverse, xi)
+        rows = open_rows(*self._data, values if values.ndim == 2 else values[:, None])
+        estimate, error = _mean_and_error(rows, self._u, self._log_scale, self.sizes)
         return (estimate, error) if values.ndim == 2 else (float(estimate[0]), float(error[0]))
 
 # %% ../../nbs/4_sample_bias/03_debias.ipynb #1ebab0a1
@@ -335,7 +344,7 @@ def _solve(rows: Rows, samples: Sequence[Hashable], sizes: Array, **options: Any
         )
     return vardi_newton(partial(rows.expand, r), r, start, **options)
 
-# %% ../../nbs/4_sample_bias/03_debias.ipynb #192107fb
+# %% ../../nbs/4_sample_bias/03_debias.ipynb #ffd84c83
 def debias(
     bias: Any,
     source: Any = None,
@@ -357,8 +366,8 @@ def debias(
     ----------
     bias : array-like or frame of shape (n, K), or (n,) for one sample
         `bias[i, k]` is w_k(z_i), for every row and every sample. Each column may have any scale.
-        A memory-mapped array is read in blocks. A Dask array is persisted on its cluster, if
-        there is one; its rows stay there, and only sums of K × K numbers travel.
+        A memory-mapped array is read in blocks. A Dask array stays on its workers, and only
+        sums of K × K numbers travel. Persist it first, or `mean` will compute it again.
     source : array-like of shape (n,), optional for one sample
         The sample that each row came from: a column's number or its name. If the names are
         themselves among the numbers 0 to K - 1, it is read as a name.
@@ -421,9 +430,10 @@ def debias(
     weights = np.exp(least - log_mixture)
     mass = float(weights.sum())
     weights /= mass
+    log_scale = least - np.log(mass)
     result = Debiased(
         weights=weights,
-        log_normalizers=np.log(sizes) - solution.coef + least - np.log(mass),
+        log_normalizers=np.log(sizes) - solution.coef + log_scale,
         effective_sample_size=1 / float(weights @ weights),
         samples=samples,
         sizes=sizes,
@@ -432,6 +442,7 @@ def debias(
         n_iter=solution.n_iter,
         _data=(rows.bias, rows.source, log),
         _u=solution.coef,
+        _log_scale=log_scale,
     )
     _warn_if_unreliable(result, solution.hessian)
     return result
