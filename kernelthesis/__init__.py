@@ -4,7 +4,9 @@ from .autoencoder.estimator import KernelAutoencoder
 from .autoencoder.supervised import DeepIOKR
 from .bias.estimator import DebiasedEstimator, debiased_scorer
 from .bias.weights import Debiased, debias
+from .duality.functional import FunctionalRegressor
 from .duality.regression import OVKRegressor
+from .duality.stability import StabilityBound, stability_bound
 from .mom.classification import MoMClassifier
 from .mom.descent import mom_descent
 from .mom.means import median_of_means
@@ -23,6 +25,7 @@ __all__ = [
     "Debiased",
     "DebiasedEstimator",
     "DeepIOKR",
+    "FunctionalRegressor",
     "KernelAutoencoder",
     "MoMClassifier",
     "MoMMetricLearner",
@@ -30,6 +33,7 @@ __all__ = [
     "MoMRegressor",
     "OVKRegressor",
     "Solution",
+    "StabilityBound",
     "TournamentSearch",
     "block_plan",
     "debias",
@@ -37,4 +41,5 @@ __all__ = [
     "median_of_means",
     "median_of_u_statistics",
     "mom_descent",
+    "stability_bound",
 ]

@@ -19,7 +19,7 @@ from .linalg import outer_gram
 from .rows import Rows
 from .solution import Array
 
-# %% ../nbs/0_foundations/03_operators.ipynb #a88aa90f
+# %% ../nbs/0_foundations/03_operators.ipynb #ea71ad60
 class Separable(BaseEstimator):
     """The operator-valued kernel k(x, x′)·A, where k is the estimator's `kernel`.
 
@@ -40,7 +40,7 @@ class Separable(BaseEstimator):
     def __init__(self, A: ArrayLike) -> None:
         self.A = A
 
-
+# %% ../nbs/0_foundations/03_operators.ipynb #55c18cc3
 class OutputCovariance(BaseEstimator):
     """The separable kernel whose A is the covariance of the training outputs.
 
@@ -56,7 +56,7 @@ class OutputCovariance(BaseEstimator):
            [2., 4.]])
     """
 
-
+# %% ../nbs/0_foundations/03_operators.ipynb #3cc8b592
 class SumOfSeparable(BaseEstimator):
     """The operator-valued kernel Σ kₜ(x, x′)·Aₜ. It replaces the estimator's own `kernel`.
 

@@ -5,6 +5,7 @@ from .selection import bias
 from .transects import shrubs
 from .completion import digits
 from .heavy_tails import means
+from .speech import lip
 
 # One function per experiment, each returning a `Report`.
 __all__ = [
@@ -12,5 +13,6 @@ __all__ = [
     "bias",
     "shrubs",
     "digits",
+    "lip",
     "means",
 ]

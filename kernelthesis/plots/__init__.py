@@ -2,9 +2,11 @@
 
 from .bias import plot_debiased, plot_overlap
 from .style import use_style
+from .weights import plot_robust_weights
 
 __all__ = [
     "plot_debiased",
     "plot_overlap",
+    "plot_robust_weights",
     "use_style",
 ]
