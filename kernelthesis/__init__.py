@@ -7,6 +7,7 @@ from .bias.weights import Debiased, debias
 from .duality.functional import FunctionalRegressor
 from .duality.regression import OVKRegressor
 from .duality.stability import StabilityBound, stability_bound
+from .duality.structured import IOKR
 from .mom.classification import MoMClassifier
 from .mom.descent import mom_descent
 from .mom.means import median_of_means
@@ -21,6 +22,7 @@ from .solution import Solution
 __version__ = "0.1.0"
 
 __all__ = [
+    "IOKR",
     "BlockPlan",
     "Debiased",
     "DebiasedEstimator",

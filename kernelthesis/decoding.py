@@ -6,13 +6,15 @@
 __all__ = ['Items', 'as_items', 'take', 'kernel_rows', 'distinct', 'distinct_items', 'Pool', 'candidate_pool', 'best_columns',
            'running_best', 'Decoder', 'decode', 'decode_top_k', 'decode_scores', 'decoded_score']
 
-# %% ../nbs/0_foundations/14_decoding.ipynb #a720771f
+# %% ../nbs/0_foundations/14_decoding.ipynb #02f764b8
 from collections.abc import Hashable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
+from scipy.linalg.blas import dtrmm
 from sklearn.metrics import r2_score
 
 from .checks import check_count
@@ -21,12 +23,14 @@ from .linalg import batches, matmul, row_dots, triangular_solve
 from .rows import Rows, as_rows, as_vectors, dense, holds_objects
 from .solution import Array, Indices
 
-# %% ../nbs/0_foundations/14_decoding.ipynb #1b74aa1d
+# %% ../nbs/0_foundations/14_decoding.ipynb #077cbfec
 Items = Any  # an array, a CSR matrix, a frame, a series, or a one-dimensional array of objects
 
 
 def as_items(data: Any, name: str = "y", like: Items = None) -> Items:
     """Check `data`, and return it in its own container, or in an array if it is a list."""
+    if hasattr(data, "__array__") and not np.iterable(data):
+        data = np.asarray(data)[()]
     rows = as_rows(data, name, like=like)
     if sparse.issparse(data):
         return data.tocsr()
@@ -53,7 +57,7 @@ def kernel_rows(kernel: Kernel, items: Items, name: str = "y") -> Rows:
     rows = np.array(rows.tolist()) if holds_objects(rows) else rows
     return as_vectors(rows[:, None] if rows.ndim == 1 else rows, name)
 
-# %% ../nbs/0_foundations/14_decoding.ipynb #17f4e3ee
+# %% ../nbs/0_foundations/14_decoding.ipynb #49dce2a0
 @dataclass(frozen=True)
 class _Unhashable:
     item: Any
@@ -74,27 +78,34 @@ def _key(item: Any) -> Hashable:
     return item if isinstance(item, Hashable) else _Unhashable(item)
 
 
-def _keys(rows: Rows) -> list[Any]:
-    if sparse.issparse(rows):
-        rows = rows.copy()
-        rows.eliminate_zeros()
-        parts = (np.split(part, rows.indptr[1:-1]) for part in (rows.indices, rows.data))
-        return [(tuple(j.tolist()), tuple(v.tolist())) for j, v in zip(*parts, strict=True)]
-    if holds_objects(rows):
-        return list(map(_key, rows))
-    # Keyed by the nonzero entries, as a sparse matrix is, so that both give one order.
-    return _keys(sparse.csr_array(rows.reshape(len(rows), -1)))
+def _sparse_keys(rows: Rows) -> list[Any]:
+    """Return keys that sort as the dense rows would."""
+    rows = rows.copy()
+    rows.eliminate_zeros()
+    signs = np.sign(rows.data)
+    entries = list(map(tuple, np.column_stack([signs, -signs * rows.indices, rows.data]).tolist()))
+    return [(*entries[start:stop], (0,)) for start, stop in pairwise(rows.indptr)]
 
-# %% ../nbs/0_foundations/14_decoding.ipynb #22138795
+
+def _distinct_vectors(rows: Array) -> tuple[Indices, Indices]:
+    order = np.lexsort(rows.T[::-1])
+    ordered, position = rows[order], np.empty_like(order)
+    new = np.append(True, (ordered[1:] != ordered[:-1]).any(axis=1))
+    position[order] = np.cumsum(new) - 1
+    return order[new], position
+
+# %% ../nbs/0_foundations/14_decoding.ipynb #29baf5e5
 def distinct(items: Items) -> tuple[Indices, Indices]:
     """Return a row for each distinct item, and each row's position among those."""
     rows = as_rows(items)
-    keys = _keys(rows)
+    if not (holds_objects(rows) or sparse.issparse(rows)):
+        return _distinct_vectors(rows.reshape(len(rows), -1))
+    keys = _sparse_keys(rows) if sparse.issparse(rows) else list(map(_key, rows))
     first: dict[Any, int] = {}
     for row, key in enumerate(keys):
         first.setdefault(key, row)
     order = list(first)
-    if not holds_objects(rows) or all(isinstance(key, str) for key in order):
+    if sparse.issparse(rows) or all(isinstance(key, str) for key in order):
         order.sort()
     elif all(isinstance(key, frozenset | tuple) for key in order):
         order.sort(key=lambda key: (list if isinstance(key, tuple) else sorted)(map(repr, key)))
@@ -216,7 +227,7 @@ def running_best(blocks: Iterable[tuple[slice, Array]], n_rows: int, k: int) -> 
         best, values = np.take_along_axis(best, kept, 1), np.take_along_axis(values, kept, 1)
     return best
 
-# %% ../nbs/0_foundations/14_decoding.ipynb #c175672d
+# %% ../nbs/0_foundations/14_decoding.ipynb #88a2fead
 @dataclass(frozen=True)
 class Decoder:
     """Finds the candidates nearest to predictions, which come as an iterable of batches of rows.
@@ -244,10 +255,15 @@ class Decoder:
         if self.basis is None:
             moved = dense(rows) - self._centre()
             return moved, row_dots(moved, moved)
-        return self.kernel(rows, self.basis), self.kernel.diag(rows)
+        return self.kernel(rows, kernel_rows(self.kernel, self.basis)), self.kernel.diag(rows)
 
     def shared_scores(self, H: Array, items: Items) -> Iterator[tuple[slice, Array]]:
         """Yield the scores (1) of all rows, for one block of candidates after another."""
+        if items is self.basis and self.root is not None:
+            scores = dtrmm(2.0, self.root.T, H.T, trans_a=True).T
+            scores -= row_dots(self.root, self.root)
+            yield slice(0, len(self.root)), scores
+            return
         B = 2 * self._coefficients(H)
         for block in batches(items.shape[0], 3 * sum(B.shape)):
             features, norms = self._features(take(items, block))
@@ -282,7 +298,7 @@ def _rank(decoder: Decoder, predictions: Iterable[Array], pool: Pool, k: int) ->
             ranks.extend(start + best_columns(scores[None], k)[0] for start, scores in own)
     return ranks
 
-# %% ../nbs/0_foundations/14_decoding.ipynb #ab6902e7
+# %% ../nbs/0_foundations/14_decoding.ipynb #fb33f795
 def decode(
     decoder: Decoder, predictions: Iterable[Array], n_rows: int, candidates: Any = None
 ) -> Items:
@@ -309,7 +325,7 @@ def decode_scores(
     for H, starts in _with_starts(predictions, pool):
         B = decoder._coefficients(H)
         if decoder.basis is not None and decoder.root is None:
-            norms = row_dots(matmul(B, decoder.kernel(decoder.basis, decoder.basis)), B)
+            norms = row_dots(matmul(B, decoder._features(decoder.basis)[0]), B)
         else:
             norms = row_dots(B, B) if decoder.basis is None else row_dots(H, H)
         if starts is None:

@@ -198,7 +198,7 @@ def operator_reference(
     objective = s @ reference_loss(loss).value(t) + alpha / 2 * cp.sum_squares(theta)
     return minimise(objective, [cp.norm(fitted - Y, axis=1) <= t], tol=1e-8), fitted.value
 
-# %% ../nbs/2_duality/09_margin.ipynb #18ef58fe
+# %% ../nbs/2_duality/09_margin.ipynb #c72e3682
 def margin_primal_reference(
     terms: Sequence[tuple[Array, Array]], Y: Array, alpha: float, sample_weight: Any = 1.0
 ) -> tuple[float, Array]:
@@ -206,14 +206,15 @@ def margin_primal_reference(
 
     The kernel is Σ k·A, and `terms` holds the pairs (K, A).
     """
-    fitted, penalty = 0, 0
+    fitted: Any = 0
+    penalty = 0
     for K, A in terms:
         F, B = gram_root(K), gram_root(A)
         theta = cp.Variable((F.shape[1], B.shape[1]))
         fitted, penalty = fitted + F @ theta @ B.T, penalty + cp.sum_squares(theta)
     hinges = cp.pos(1 - cp.sum(cp.multiply(fitted, Y), axis=1))
     value = minimise(cp.sum(cp.multiply(sample_weight, hinges)) + alpha / 2 * penalty)
-    return value, cp.Expression.cast_to_const(fitted).value
+    return value, fitted.value
 
 # %% ../nbs/2_duality/09_margin.ipynb #5a4fd000
 def margin_dual_reference(Q: Array, alpha: float, sample_weight: Any = 1.0) -> tuple[float, Array]:

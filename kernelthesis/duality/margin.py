@@ -46,7 +46,7 @@ def step_length(c: Array, d: Array, Cd: Array, unclipped: Array, sigma: Array, s
         return 1.0
     return float(brentq(derivative, 0, 1, xtol=1e-14, disp=False))
 
-# %% ../../nbs/2_duality/09_margin.ipynb #2b8f5db6
+# %% ../../nbs/2_duality/09_margin.ipynb #53632c7a
 def solve_margin(
     Q: Array,
     alpha: float,
@@ -59,9 +59,10 @@ def solve_margin(
     """Solve (4). The solution's `coef` is a, and its certificate the relative duality gap."""
     C, s = Q / alpha, np.ones(len(Q)) if sample_weight is None else sample_weight
     size = np.maximum(C.diagonal(), 1e-3 / s)  # a zero output has no curvature of its own
-    sigma, floor = 0.3 * size, 10 * len(C) * EPS * size
+    sigma, floor = size, 10 * len(C) * EPS * size
     z, c, margins = np.zeros((3, len(C)))
-    best, history = (*margin_gap(z, margins, s)[::-1], z), []
+    best = (1.0, float(s.sum()), z)  # the gap and the primal value at a = 0
+    history: list[float] = []
     with progress(None, "max-margin", verbose) as bar:
         while len(history) < max_iter and (best[0] > tol or not history):
             unclipped = z + (1 - margins) / sigma
@@ -75,7 +76,7 @@ def solve_margin(
             best = (gap, primal, a) if gap < best[0] else best
             if t > 0.9:
                 z = np.clip(z + (1 - margins) / sigma, 0, s)
-                sigma = np.maximum(sigma / 5, floor)
+                sigma = np.maximum(sigma / 3, floor)
             bar.update()
     gap, primal, a = best
     return Solution(
