@@ -36,7 +36,7 @@ from .linalg import batches
 from .rows import Rows, as_rows, as_vectors, dense, holds_objects
 from .solution import Array
 
-# %% ../nbs/0_foundations/01_kernels.ipynb #e97fbc00
+# %% ../nbs/0_foundations/01_kernels.ipynb #2a433706
 class Kernel(BaseEstimator):
     """The base of all kernels, which add, multiply and scale: `k1 + k2`, `k1 * k2`, `2.0 * k`.
 
@@ -66,7 +66,7 @@ class Kernel(BaseEstimator):
         """
         A = self._rows(A, like=B)
         B = None if B is None else self._rows(B, like=A)
-        if self.takes_vectors and B is not None and A.shape[1] != B.shape[1]:
+        if B is not None and A.ndim == B.ndim == 2 and A.shape[1] != B.shape[1]:
             raise ValueError(f"{self} got rows of {A.shape[1]} and of {B.shape[1]} columns.")
         return self._gram(A, B)
 

@@ -1,5 +1,6 @@
 """The suites of `kernelthesis benchmark`."""
 
+from .many_rows import large_scale, streaming
 from .vardi_weights import debiasing
 from .robust_fits import regression
 from .block_estimates import means
@@ -9,6 +10,8 @@ from .coupled_outputs import curves
 __all__ = [
     "debiasing",
     "curves",
+    "large_scale",
+    "streaming",
     "means",
     "regression",
 ]

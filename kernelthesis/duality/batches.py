@@ -79,7 +79,7 @@ class LocalBatches:
     def per_row(self, name: str) -> Any:
         return _per_row(name, self.batches)
 
-# %% ../../nbs/2_duality/14_batches.ipynb #f092a5a1
+# %% ../../nbs/2_duality/14_batches.ipynb #88efae0a
 def _split_chunk(X: Any, V: Any, weights: Any, size: int) -> list[Batch]:
     check = partial(check_array, ensure_2d=False, ensure_min_samples=0)
     weights = check(weights, dtype=np.float64, input_name="sample_weight")
@@ -89,11 +89,11 @@ def _split_chunk(X: Any, V: Any, weights: Any, size: int) -> list[Batch]:
     return split(X, V, weights, size)
 
 
-def _sweep_chunk(job: dict[str, Any], batches: Sequence[Batch]) -> tuple[list[Batch], Sums | None]:
+def _sweep_chunk(visit: Visit, operation: np.ufunc, batches: Sequence[Batch]) -> tuple[Any, Any]:
     local = LocalBatches(batches)
-    return local.batches, local.sweep(**job)
+    return local.batches, local.sweep(visit, operation)
 
-# %% ../../nbs/2_duality/14_batches.ipynb #4f61c91a
+# %% ../../nbs/2_duality/14_batches.ipynb #6b94baea
 class DaskBatches:
     """Batches of Dask arrays with equal, known row chunks, on the user's own scheduler."""
 
@@ -107,8 +107,10 @@ class DaskBatches:
     def sweep(self, visit: Visit, operation: np.ufunc = np.add, label: str = "") -> Any:
         import dask
 
-        job = dask.delayed({"visit": visit, "operation": operation}, traverse=False)
-        visited = [dask.delayed(_sweep_chunk, nout=2)(job, chunk) for chunk in self.chunks]
+        # The visit rides inside each task. As a second dependency, it would tempt the scheduler
+        # to bring the rows to it.
+        task = dask.delayed(partial(_sweep_chunk, visit, operation), nout=2)
+        visited = [task(chunk) for chunk in self.chunks]
         sums = [result for _, result in visited]
         while len(sums) > 1:
             groups = (sums[group] for group in gen_batches(len(sums), 8))

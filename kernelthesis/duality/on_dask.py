@@ -13,7 +13,7 @@ import numpy as np
 from ..rows import Rows
 from ..solution import Array
 
-# %% ../../nbs/2_duality/16_on_dask.ipynb #a3a00aac
+# %% ../../nbs/2_duality/16_on_dask.ipynb #7eaa4f29
 def _as_array(data: Any, name: str, dimensions: tuple[int, ...]) -> Any:
     """Return a Dask array of known shape whose rows are whole."""
     import dask.array as da
@@ -30,12 +30,11 @@ def _as_array(data: Any, name: str, dimensions: tuple[int, ...]) -> Any:
 
 def align(X: Any, y: Any, sample_weight: Any) -> tuple[Any, Any, Any]:
     """Return X, y and the weights as Dask arrays with the same row chunks."""
-    import dask.array as da
-
     X = _as_array(X, "X", (2,))
     if np.ndim(sample_weight) == 0:
         weight = 1.0 if sample_weight is None else sample_weight
-        sample_weight = da.full(len(X), weight, chunks=X.chunks[:1])
+        # Derived from X, so that each chunk of weights is made where its rows are.
+        sample_weight = X[:, 0].astype(float).map_blocks(np.full_like, weight, dtype=float)
     others = {
         "y": _as_array(y, "y", (1, 2)),
         "sample_weight": _as_array(sample_weight, "sample_weight", (1,)),
