@@ -4,7 +4,7 @@
 
 # %% auto #0
 __all__ = ['row_gaps', 'Progress', 'progress_from_sums', 'typical_norm', 'loss_levels', 'balancing_shares', 'balance',
-           'prox_norms', 'prox_rows', 'robust_weights', 'DualProblem']
+           'prox_norms', 'prox_rates', 'prox_rows', 'robust_weights', 'DualProblem']
 
 # %% ../../nbs/2_duality/01_dual.ipynb #031e04f0
 from dataclasses import dataclass
@@ -18,7 +18,7 @@ from ..linalg import EPS, inner, row_dots, row_norms, weighted_median
 from ..losses import RadialLoss, largest_slope
 from ..solution import Array, Solution
 
-# %% ../../nbs/2_duality/01_dual.ipynb #407d1d3f
+# %% ../../nbs/2_duality/01_dual.ipynb #cf34d92c
 def row_gaps(loss: RadialLoss, W: Array, R: Array, V: Array, s: Array) -> tuple[Array, Array]:
     """Return each row's loss, and its term of the gap (6)."""
     t, pull = row_norms(R), row_norms(W)
@@ -26,10 +26,11 @@ def row_gaps(loss: RadialLoss, W: Array, R: Array, V: Array, s: Array) -> tuple[
         values = s * loss.value(t)
         # A row that was scaled to the largest slope may exceed it in the last digit.
         gaps = values + s * loss.conjugate(pull / s * (1 - 16 * EPS)) - row_dots(W, R)
-        gaps -= 32 * EPS * pull * (row_norms(V) + t)
+        blur = 32 * EPS * (row_norms(V) + t)
+        gaps -= np.maximum(pull * blur, values - s * loss.value(np.maximum(t - blur, 0)))
     return values, np.where(np.isnan(gaps), np.inf, np.maximum(gaps, 0))
 
-# %% ../../nbs/2_duality/01_dual.ipynb #926984e2
+# %% ../../nbs/2_duality/01_dual.ipynb #a1e79b11
 class Progress(NamedTuple):
     """The primal value, the gap relative to it, and the stricter ratio on which solvers stop."""
 
@@ -43,7 +44,7 @@ def progress_from_sums(
 ) -> Progress:
     if not np.isfinite(losses + penalty + gap):
         return Progress(np.inf, np.inf, np.inf)
-    floor = max(1e-9 * floor, np.finfo(float).tiny)
+    floor = max(EPS**2 * floor, np.finfo(float).tiny)
     primal = losses + penalty
     return Progress(primal, gap / max(primal, floor), gap / max(capped + penalty, floor))
 
@@ -80,10 +81,17 @@ def balance(W: Array, limit: Array) -> Array:
     W = W - np.outer(shares / shares.sum(), total)
     return W / max(1.0, float((row_norms(W) / limit).max()))
 
-# %% ../../nbs/2_duality/01_dual.ipynb #da6f12ac
+# %% ../../nbs/2_duality/01_dual.ipynb #ac8af334
 def prox_norms(loss: RadialLoss, x: Array, step: Array, s: Array) -> Array:
     """Apply the proximal map of step·s·f*(·/s) to the norms x."""
     return s * loss.conjugate_prox(x / s, step / s)
+
+
+def prox_rates(loss: RadialLoss, x: Array, step: Array, s: Array) -> Array:
+    """Return the slope of `prox_norms` at x, which lies between 0 and 1."""
+    x = np.maximum(x, 1e-150)
+    rise = prox_norms(loss, x * (1 + 1e-6), step, s) - prox_norms(loss, x, step, s)
+    return np.clip(rise / (1e-6 * x), 0, 1)
 
 
 def prox_rows(loss: RadialLoss, X: Array, step: Array, s: Array) -> Array:

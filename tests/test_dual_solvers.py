@@ -1,0 +1,181 @@
+"""The dense dual solvers, against cvxpy and on the problems that are hardest for them."""
+
+import signal
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from sklearn.exceptions import ConvergenceWarning
+
+from kernelthesis import OVKRegressor, losses
+from kernelthesis.benchmarks.measure import peak_bytes
+from kernelthesis.duality import solve
+from kernelthesis.duality.newton import solve_by_newton
+from kernelthesis.duality.problem import DualProblem
+from kernelthesis.duality.solve import solve_dual
+from kernelthesis.duality.splitting import solve_by_splitting
+from kernelthesis.gram import DenseGram
+from kernelthesis.kernels import Gaussian, Linear
+from kernelthesis.reference import dual_reference, primal_reference
+
+pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
+
+LOSSES = [
+    losses.Squared(),
+    losses.Huber(0.3),
+    losses.EpsilonRidge(0.3),
+    losses.EpsilonSVR(0.3),
+    losses.Power(1),
+    losses.Power(1.25),
+    losses.Power(3),
+    losses.Exponential(2.0),
+    losses.Insensitive(losses.Huber(0.3), 0.2),
+    losses.MoreauEnvelope(losses.EpsilonSVR(0.2), 0.3),
+    losses.LipschitzEnvelope(losses.Power(3), 0.5),
+]
+
+
+def data(n, d, seed=0):
+    rng = np.random.default_rng(seed)
+    X = rng.normal(size=(n, 3))
+    Y = np.sin(X @ rng.normal(size=(3, d))) + 0.2 * rng.standard_t(3, size=(n, d))
+    return X, Y / np.sqrt(d), rng.uniform(0.5, 2, n)
+
+
+@pytest.mark.parametrize("loss", LOSSES, ids=repr)
+@pytest.mark.parametrize(
+    ("gram", "intercept"), [("full", False), ("duplicates", True), ("rank 3", True)]
+)
+def test_both_solvers_meet_both_references(loss, gram, intercept):
+    X, Y, s = data(16, 5)
+    K = (
+        Linear()(X)
+        if gram == "rank 3"
+        else Gaussian(0.5)(X if gram == "full" else X[[*range(8)] * 2])
+    )
+    primal, fitted = primal_reference(K, Y, loss, 0.2, s, intercept)
+    dual, _ = dual_reference(K, Y, loss, 0.2, s, intercept)
+    problem = DualProblem(DenseGram(K), Y, loss, 0.2, s, intercept)
+    newton = solve_by_newton(problem, 1e-9)
+    if not newton.converged:  # it may hand over, but only where the loss has a corner
+        assert repr(loss) in ("EpsilonSVR(epsilon=0.3)", "Power(p=1)")
+        newton = solve_by_splitting(problem, 1e-9, start=newton)
+    for found in (solve_by_splitting(problem, 1e-9), newton):
+        assert found.converged
+        np.testing.assert_allclose([primal, dual], found.objective, rtol=1e-6)
+        # The references' objectives have eight digits, so their fitted values have about four.
+        np.testing.assert_allclose(K @ found.coef / 0.2 + found.intercept, fitted, atol=1e-3)
+
+
+@pytest.mark.parametrize("loss", LOSSES[1:4], ids=repr)
+def test_newton_takes_few_steps_on_many_columns(loss, monkeypatch):
+    X, Y, s = data(240, 60)  # large enough for single precision
+    gram = DenseGram(Gaussian(2.0)(X))
+    split = solve_by_splitting(DualProblem(gram, Y, loss, 0.3, s, True))
+    monkeypatch.setattr(solve, "solve_by_splitting", None)
+    found = solve_dual(gram, Y, loss, 0.3, sample_weight=s, fit_intercept=True)
+    assert found.converged and found.n_iter <= 8
+    assert found.objective == pytest.approx(split.objective, rel=2e-6)
+    again = solve_dual(gram, Y, loss, 0.3, sample_weight=s, fit_intercept=True, start=found)
+    assert again.converged and again.n_iter < found.n_iter
+
+
+@pytest.mark.parametrize("d", [1, 2, 30])
+@pytest.mark.parametrize("kernel", [Gaussian(0.3), Linear()], ids=repr)
+@pytest.mark.parametrize("epsilon", [0.0, 0.3])
+def test_svr_with_a_small_alpha(d, kernel, epsilon):
+    X, Y, s = data(60, d)
+    gram, loss = DenseGram(kernel(X)), losses.EpsilonSVR(epsilon)
+    # With no tolerance to meet and no limit in sight, only the safeguard can stop Newton's method.
+    assert solve_by_newton(DualProblem(gram, Y, loss, 1e-4, s, True), 0.0, 10**6).n_iter < 200
+    found = solve_dual(gram, Y, loss, 1e-4, sample_weight=s, fit_intercept=True)
+    assert found.converged and found.n_iter < 400
+
+
+@pytest.mark.parametrize("d", [1, 3, 20])
+def test_an_intercept_with_every_row_saturated(d):
+    X, Y, _ = data(30, d)
+    K, loss = Gaussian(0.5)(X), losses.Huber(1e-4)
+    found = solve_dual(DenseGram(K), Y, loss, 10.0, fit_intercept=True)
+    assert found.converged
+    np.testing.assert_allclose(np.linalg.norm(found.coef, axis=1), 1e-4, rtol=1e-3)
+    absolute, _ = primal_reference(K, Y, losses.Power(1), 1e5, fit_intercept=True)
+    assert found.objective == pytest.approx(1e-4 * absolute, rel=1e-3)
+
+
+@pytest.mark.parametrize("loss", [losses.EpsilonRidge(0.3), losses.EpsilonSVR(0.3)], ids=repr)
+def test_a_tiny_optimum_is_not_certified_by_the_floor(loss):
+    X, Y, _ = data(12, 2)
+    K = Gaussian(2.0)(X)
+    # Below some penalty the model is the smoothest one inside the tube, whatever the penalty.
+    usual, tiny = (solve_dual(DenseGram(K), Y, loss, alpha) for alpha in (1e-7, 1e-18))
+    assert usual.converged
+    assert not tiny.converged or np.allclose(
+        K @ tiny.coef / 1e-18, K @ usual.coef / 1e-7, atol=1e-2
+    )
+
+
+@pytest.mark.parametrize("loss", ["squared", "huber", losses.Power(1)], ids=repr)
+def test_an_exact_fit_is_certified(loss):
+    X = data(40, 1)[0]
+    y = X @ [1.0, -2.0, 0.5] + 3
+    model = OVKRegressor(kernel="linear", loss=loss, alpha=1e-9).fit(X, y)
+    assert model.dual_gap_ <= 1e-6
+    np.testing.assert_allclose(model.predict(X), y, atol=1e-6)
+
+
+def test_a_penalty_below_rounding_warns_and_still_gives_least_squares():
+    X, Y, _ = data(40, 2)
+    with pytest.warns(ConvergenceWarning):
+        model = OVKRegressor(kernel="linear", alpha=1e-18, fit_intercept=False).fit(X, Y)
+    np.testing.assert_allclose(model.predict(X), X @ np.linalg.lstsq(X, Y)[0], atol=1e-4)
+
+
+@pytest.mark.parametrize("d", [2, 40])
+def test_the_solvers_share_one_budget(d):
+    X, Y, _ = data(60, d)
+    for max_iter in (1, 3, 110):
+        found = solve_dual(
+            DenseGram(Gaussian(0.3)(X)), Y, losses.EpsilonSVR(0.3), 1e-5, tol=0, max_iter=max_iter
+        )
+        assert found.n_iter == len(found.history) <= max_iter
+        assert np.isfinite(found.objective)
+
+
+@pytest.mark.parametrize("d", [2, 40, 400])
+def test_newton_stays_within_the_memory_that_it_declares(d):
+    X, Y, s = data(400, d)
+    problem = DualProblem(DenseGram(Gaussian(0.1)(X)), Y, losses.EpsilonSVR(0.1), 1e-4, s, True)
+    peak = peak_bytes(lambda: solve_by_newton(problem, max_iter=2)) / (8 * 400**2)
+    assert peak < 3.3 + 4 * d / 400
+
+
+ENDLESS_FIT = """
+import signal
+import numpy as np
+from kernelthesis import OVKRegressor, losses
+
+class Announcing(losses.Power):
+    calls = 0
+    def conjugate_prox(self, s, step):
+        Announcing.calls += 1
+        if Announcing.calls == 20:
+            print("fitting", flush=True)
+        return super().conjugate_prox(s, step)
+
+signal.signal(signal.SIGINT, signal.default_int_handler)  # a test runner may have it ignored
+X, y = np.random.default_rng(0).normal(size=(2, 300, 1))
+OVKRegressor(loss=Announcing(1.01), alpha=1e-14, tol=0, max_iter=10**9).fit(X, y)
+"""
+
+
+def test_ctrl_c_stops_a_long_fit():
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    with subprocess.Popen([sys.executable, "-c", ENDLESS_FIT], **pipes) as fit:
+        try:
+            assert fit.stdout.readline() == "fitting\n"
+            fit.send_signal(signal.SIGINT)
+            assert "KeyboardInterrupt" in fit.communicate(timeout=60)[1]
+        finally:
+            fit.kill()
