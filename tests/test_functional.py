@@ -122,6 +122,7 @@ def test_the_training_grid_as_a_new_grid_changes_nothing(basis, n_points):
     X, Y, grid = draw(n_points=n_points)
     model = FunctionalRegressor(grid=grid, basis=basis).fit(X, Y)
     assert_allclose(model.predict(X, grid=grid), model.predict(X), atol=1e-9)
+    assert_allclose(model.predict(X, grid=grid[0]), model.predict(X)[:, :1], atol=1e-9)
 
 
 def test_a_gap_in_the_grid_is_bridged_calmly():
@@ -250,6 +251,14 @@ def test_a_curve_with_a_missing_value_is_named(side, gap):
     data[side][7][3] = gap
     with pytest.raises(ValueError, match=f"{side} has a missing value .* in curve 7, at point 3"):
         FunctionalRegressor().fit(**data)
+
+
+def test_masked_and_short_curves_are_named():
+    X, Y, _ = draw()
+    with pytest.raises(ValueError, match="in curve 2, at point 5"):
+        FunctionalRegressor().fit(X, np.ma.masked_equal(Y, Y[2, 5]))
+    with pytest.raises(ValueError, match="16 points in curve 11"):
+        FunctionalRegressor().fit(X, [*Y[:11], Y[11, 1:]])
 
 
 @pytest.mark.parametrize(

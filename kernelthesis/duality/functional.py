@@ -73,11 +73,21 @@ def principal_basis(Y: Array, weights: Array, n_basis: int, centre: bool) -> tup
     eigenvalues, basis = eigenbasis(deviations * np.sqrt(weights)[:, None], n_basis)
     return eigenvalues / eigenvalues[0], basis
 
-# %% ../../nbs/2_duality/10_curves.ipynb #67fa897d
+# %% ../../nbs/2_duality/10_curves.ipynb #ca39c81f
 def _check_curves(curves: Any, name: str) -> Any:
     """Return the curves as numbers, or name the first one that has a gap."""
+    if isinstance(curves, np.ma.MaskedArray):  # check_array would read the values under the mask
+        curves = curves.astype(np.float64).filled(np.nan)
+    if holds_objects(curves) or isinstance(curves, list | tuple):
+        curves = list(curves)
+        for row, curve in enumerate(curves):
+            if np.size(curve) != np.size(curves[0]):
+                raise ValueError(
+                    f"{name} has {np.size(curve)} points in curve {row} and {np.size(curves[0])} "
+                    "in curve 0. Put all curves on one grid, with np.interp for example."
+                )
     curves = check_array(
-        list(curves) if holds_objects(curves) else curves,
+        curves,
         accept_sparse="csr",
         dtype="numeric",
         ensure_2d=False,
@@ -116,7 +126,7 @@ def _unit_times(times: Array, grid: Array) -> Array:
 
 
 def _check_new_grid(times: ArrayLike, grid: Array) -> Array:
-    new = check_array(times, ensure_2d=False, dtype=np.float64, input_name="grid")
+    new = check_array(np.atleast_1d(times), ensure_2d=False, dtype=np.float64, input_name="grid")
     if new.ndim != 1:
         raise ValueError(f"grid must be one list of times; got shape {new.shape}.")
     inside = np.clip(new, grid[0], grid[-1])

@@ -5,20 +5,20 @@
 # %% auto #0
 __all__ = ['plot_robust_weights']
 
-# %% ../../nbs/5_experiments/plots/20_robust_weights.ipynb #4514a4e3
+# %% ../../nbs/5_experiments/plots/20_robust_weights.ipynb #40ef3813
 from typing import Any
 
 import matplotlib.pyplot as plt
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.ticker import MaxNLocator
+from matplotlib.ticker import LogLocator, MaxNLocator, NullFormatter
 from sklearn.pipeline import Pipeline
 
 from ..checks import check_count, check_number
 from .style import BLUE, GREY, VERMILION, styled
 from ..solution import Array
 
-# %% ../../nbs/5_experiments/plots/20_robust_weights.ipynb #b12efb91
+# %% ../../nbs/5_experiments/plots/20_robust_weights.ipynb #87ac19fb
 def _weights_of(model: Any) -> Array:
     while isinstance(model, Pipeline) or hasattr(model, "best_estimator_"):
         model = model[-1] if isinstance(model, Pipeline) else model.best_estimator_
@@ -29,12 +29,24 @@ def _weights_of(model: Any) -> Array:
         )
     return np.asarray(model.robust_weights_)
 
-# %% ../../nbs/5_experiments/plots/20_robust_weights.ipynb #b7794596
+
+def _plain_ticks(ax: Axes) -> None:
+    ax.margins(y=0.15)
+    low, high = ax.get_ylim()
+    ax.xaxis.set_major_locator(MaxNLocator("auto", integer=True))
+    ax.yaxis.set_major_locator(LogLocator(subs=(1, 2, 5) if high < 200 * low else (1,)))
+    ax.yaxis.set_major_formatter("{x:g}")
+    ax.yaxis.set_minor_formatter(NullFormatter())
+
+# %% ../../nbs/5_experiments/plots/20_robust_weights.ipynb #b2208b97
 @styled
 def plot_robust_weights(
     model: Any, *, threshold: float = 0.5, n_labels: int = 10, ax: Axes | None = None
 ) -> Axes:
     """Plot the weight that the loss gave each training row, and mark the rows that it turned down.
+
+    Under Huber's loss these are the rows with the largest residuals. Under an ε-insensitive loss,
+    a row near the edge of the tube may have a small weight too.
 
     Parameters
     ----------
@@ -75,10 +87,11 @@ def plot_robust_weights(
     if len(unused := np.flatnonzero(~used)):
         edge, label = ax.get_xaxis_transform(), f"weight zero ({len(unused)})"
         ax.plot(unused, 0 * unused + 0.02, "|", color=GREY, transform=edge, label=label)
-    for row in down[np.argsort(weights[down])[:n_labels]]:
-        ax.annotate(str(row), (row, weights[row]), (4, 2), textcoords="offset points", fontsize=8)
-    ax.margins(y=0.12)
-    ax.xaxis.set_major_locator(MaxNLocator(integer=True))
+    text: dict[str, Any] = {"textcoords": "offset points", "ha": "center", "fontsize": 8}
+    for i, row in enumerate(np.sort(down[np.argsort(weights[down])[:n_labels]])):
+        # Above and below in turn, so that the labels of neighbouring rows do not collide.
+        ax.annotate(str(row), (row, weights[row]), (0, 5 if i % 2 else -11), **text)
+    _plain_ticks(ax)
     ax.legend(
         loc="lower center", bbox_to_anchor=(0.5, 1), ncols=3, columnspacing=0.8, handletextpad=0
     )
