@@ -1383,6 +1383,8 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                                                                     'kernelthesis/plots/bias.py'),
                                          'kernelthesis.plots.bias.plot_overlap': ( '5_experiments/plots/bias.html#plot_overlap',
                                                                                    'kernelthesis/plots/bias.py')},
+            'kernelthesis.plots.loss_curve': { 'kernelthesis.plots.loss_curve.plot_loss_curve': ( '5_experiments/plots/loss_curve.html#plot_loss_curve',
+                                                                                                  'kernelthesis/plots/loss_curve.py')},
             'kernelthesis.plots.style': { 'kernelthesis.plots.style.use_style': ( '5_experiments/plots/style.html#use_style',
                                                                                   'kernelthesis/plots/style.py')},
             'kernelthesis.plots.weights': { 'kernelthesis.plots.weights._plain_ticks': ( '5_experiments/plots/robust_weights.html#_plain_ticks',

@@ -133,7 +133,7 @@ def dual_reference(
     objective = quadratic - cp.sum(cp.multiply(Y, W)) + s @ conjugate(slopes)
     return -minimise(objective, constraints, tol=1e-8), W.value
 
-# %% ../nbs/1_autoencoders/01_layers.ipynb #49377b24
+# %% ../nbs/1_autoencoders/01_layers.ipynb #f591f418
 def last_layer_reference(K: Array, G: Array, alpha: float, loss: Any = None) -> float:
     """Return the least Σ loss(‖h(z_i) − y_i‖) + (alpha/2)·‖h‖² over a network's last layer h.
 
@@ -144,7 +144,7 @@ def last_layer_reference(K: Array, G: Array, alpha: float, loss: Any = None) -> 
     A = cp.Variable((F.shape[1], V.shape[1]))
     residuals = F @ A - V
     misfit = cp.square(residuals) / 2 if loss is None else loss(cp.norm(residuals, axis=1))
-    return minimise(cp.sum(misfit) + alpha / 2 * cp.sum_squares(A))
+    return minimise(cp.sum(misfit) + alpha / 2 * cp.sum_squares(A), tol=1e-8)
 
 # %% ../nbs/4_sample_bias/01_vardi.ipynb #b94d58e1
 def vardi_weights(bias: Array, source: Any) -> Array:

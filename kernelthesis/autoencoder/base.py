@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['check_sizes', 'per_layer', 'spread', 'resolve_first', 'KernelNetwork']
 
-# %% ../../nbs/1_autoencoders/10_base.ipynb #4429fd43
+# %% ../../nbs/1_autoencoders/10_base.ipynb #217b2fde
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
@@ -14,12 +14,14 @@ import numpy as np
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 
 from .defaults import RULE, plan_network
+from .landmarks import LandmarkLayer, landmark_span
 from .layers import LastLayer, Layer, ridge_layer
 from .robust import DualLayer
 from .training import Network, train
 from ..base import KernelEstimator
-from ..checks import check_choice, check_count, check_memory, check_number
+from ..checks import check_choice, check_count, check_memory, check_number, memory_limit
 from ..kernels import Gaussian, Kernel, Linear, as_kernel, median_feature_distance
+from ..landmarks import choose_landmarks, default_sample
 from ..linalg import batches, matmul, triangular_solve
 from ..losses import Squared, as_radial_loss
 from ..outputs import Span, span
@@ -63,11 +65,12 @@ def resolve_first(kernel: Kernel, rows: Rows, *, coordinates: bool = False) -> K
         return Linear(origin=np.asarray(rows.mean(axis=0), dtype=float))
     return kernel.resolve(rows)
 
-# %% ../../nbs/1_autoencoders/10_base.ipynb #25ffa561
+# %% ../../nbs/1_autoencoders/10_base.ipynb #5782a3dd
 class KernelNetwork(ClassNamePrefixFeaturesOutMixin, TransformerMixin, KernelEstimator):
     """The base of the estimators that are made of kernel layers."""
 
     _supervised = False
+    landmark_indices_: Indices | None
 
     @property
     def _precomputed(self) -> bool:
@@ -92,21 +95,43 @@ class KernelNetwork(ClassNamePrefixFeaturesOutMixin, TransformerMixin, KernelEst
                 alphas.append(None if alpha is None else check_number(name, alpha, above=0))
         return kernels, alphas
 
-    def _choose_centres(self, n_rows: int, n_layers: int, wide_outputs: bool) -> Indices:
-        """Return the rows over which the layers expand."""
+    def _choose_rows(self, n_rows: int, n_layers: int, wide_outputs: bool) -> Indices:
+        """Draw the landmarks, refuse too large a fit, and return the rows that set defaults."""
+        n_matrices = 2 * n_layers + 1
+        if wide_outputs:
+            n_matrices += 5 if isinstance(as_radial_loss(self.loss), Squared) else 20
         self.landmark_indices_ = None
-        check_memory(n_rows, 2 * n_layers + 1 + 6 * wide_outputs)
-        return np.arange(n_rows)
+        if self.landmarks is None:
+            check_memory(n_rows, n_matrices)
+            return np.arange(n_rows)
+        landmarks = choose_landmarks(self.landmarks, n_rows, self.random_state)
+        if (needed := 8.0 * n_matrices * n_rows * len(landmarks)) > (limit := memory_limit()):
+            raise ValueError(
+                f"A fit on {n_rows:,} rows with {len(landmarks):,} landmarks needs about "
+                f"{needed / 1e9:,.1f} GB of memory, and this process may use {limit / 1e9:,.1f} "
+                "GB. Take fewer landmarks, or fit on a sample of the rows."
+            )
+        self.landmark_indices_ = landmarks
+        return default_sample(landmarks, n_rows)
+
+    def _centres(self, n_rows: int) -> Indices:
+        """Return the rows over which the layers expand."""
+        landmarks = self.landmark_indices_
+        return np.arange(n_rows) if landmarks is None else np.unique(landmarks)
 
     def _span(self, kernel: Kernel, rows: Rows) -> Span:
         """Return the coordinates of `rows` in the feature space of `kernel`."""
-        return span(kernel, rows)
+        if self.landmark_indices_ is None:
+            return span(kernel, rows)
+        return landmark_span(kernel, rows, self._centres(rows.shape[0]))
 
     def _last_layer(self, layer: Layer, V: Array) -> Callable[[Array], LastLayer]:
+        tol = float(np.clip(self.tol / 100, 1e-11, 1e-6))  # below what `train` has to compare
+        if self.landmark_indices_ is not None:
+            return LandmarkLayer(layer, V, self.loss_, tol, self._centres(len(V)))
         if isinstance(self.loss_, Squared):
             return partial(ridge_layer, layer, V)
-        # Its error must stay below the decreases that `train` compares.
-        return DualLayer(layer, V, self.loss_, float(np.clip(self.tol / 100, 1e-11, 1e-6)))
+        return DualLayer(layer, V, self.loss_, tol)
 
     def _fit_layers(
         self,
@@ -115,7 +140,6 @@ class KernelNetwork(ClassNamePrefixFeaturesOutMixin, TransformerMixin, KernelEst
         kernels: list[Kernel],
         alphas: list[Any],
         sizes: list[int],
-        centres: Indices,
         n_encoder: int,
     ) -> None:
         """Train the network from `inputs` to V, with the first kernel and the loss resolved."""
@@ -130,7 +154,7 @@ class KernelNetwork(ClassNamePrefixFeaturesOutMixin, TransformerMixin, KernelEst
             supervised=self._supervised,
             init=self.init,
         )
-        last_layer = self._last_layer(layers[-1], V)
+        last_layer, centres = self._last_layer(layers[-1], V), self._centres(len(V))
         network = Network(features, layers[:-1], last_layer, starts, curvature, centres)
         solution, fitted = train(
             network, tol=self.tol, max_iter=self.max_iter, ceiling=ceiling, verbose=self.verbose

@@ -49,7 +49,7 @@ def sees_only_products(kernel: Kernel) -> bool:
         return kernel.base is None
     return isinstance(kernel, Polynomial) or (isinstance(kernel, Linear) and kernel.origin is None)
 
-# %% ../../nbs/1_autoencoders/03_autoencoder.ipynb #75f63380
+# %% ../../nbs/1_autoencoders/03_autoencoder.ipynb #2785d392
 class KernelAutoencoder(KernelNetwork):
     """An autoencoder made of kernel layers, for vectors or for any objects that have a kernel.
 
@@ -171,7 +171,7 @@ class KernelAutoencoder(KernelNetwork):
         plain = self.feature_kernel is None
         feature_kernel = Linear() if plain else as_kernel(self.feature_kernel, "feature_kernel")
         given, X = X, self._check_rows(X, feature_kernel)
-        centres = self._choose_centres(X.shape[0], len(kernels), wide_outputs=not plain)
+        sample = self._choose_rows(X.shape[0], len(kernels), wide_outputs=not plain)
 
         self.feature_kernel_ = self.mean_ = self.anchors_ = self.anchor_root_ = self.candidates_ = (
             None
@@ -182,14 +182,14 @@ class KernelAutoencoder(KernelNetwork):
             self.mean_ = best_constant(self.loss_, X)
             V = X - self.mean_
         else:
-            self.feature_kernel_ = feature_kernel.resolve(X[centres])
+            self.feature_kernel_ = feature_kernel.resolve(X[sample])
             V, anchors, self.anchor_root_ = self._span(self.feature_kernel_, X)
             self.anchors_, self.candidates_ = X[anchors], distinct_items(given, "X")
-            self.loss_ = resolve_loss(self.loss, V, np.ones(len(V)), spread(V[centres]))
+            self.loss_ = resolve_loss(self.loss, V, np.ones(len(V)), spread(V[sample]))
         on_images = not plain and sees_only_products(kernels[0])
         inputs = with_remainder(V, self.feature_kernel_.diag(X)) if on_images else X
-        kernels[0] = resolve_first(kernels[0], inputs[centres], coordinates=on_images)
-        self._fit_layers(inputs, V, kernels, alphas, before + after, centres, len(before))
+        kernels[0] = resolve_first(kernels[0], inputs[sample], coordinates=on_images)
+        self._fit_layers(inputs, V, kernels, alphas, before + after, len(before))
         return self
 
     def transform(self, X: Any) -> Array:

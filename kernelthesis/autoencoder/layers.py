@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Gradients', 'kernel_gradients', 'Layer', 'pull_back', 'LastLayer', 'ridge_layer', 'inner_layer']
 
-# %% ../../nbs/1_autoencoders/01_layers.ipynb #bea59bf8
+# %% ../../nbs/1_autoencoders/01_layers.ipynb #43207d6e
 from collections.abc import Callable
 from functools import singledispatch
 from typing import NamedTuple
@@ -22,7 +22,7 @@ from kernelthesis.kernels import (
     Scaled,
     Sum,
 )
-from ..linalg import cholesky_solve, matmul, outer_gram, row_dots, shifted_cholesky
+from ..linalg import cholesky_solve, inner, matmul, outer_gram, shifted_cholesky
 from ..solution import Array, Indices, Solution
 
 # %% ../../nbs/1_autoencoders/01_layers.ipynb #f2bc9ef8
@@ -103,7 +103,7 @@ def pull_back(kernel: Kernel, Z: Array, centres: Indices, K: Array, Gamma: Array
     E[centres] += at_centres
     return E
 
-# %% ../../nbs/1_autoencoders/01_layers.ipynb #840c7249
+# %% ../../nbs/1_autoencoders/01_layers.ipynb #b47582b8
 class LastLayer(NamedTuple):
     """The best last layer for given inputs Z. It maps z to kernel(z, Z[centres]) @ coef."""
 
@@ -118,7 +118,7 @@ def ridge_layer(layer: Layer, V: Array, Z: Array) -> LastLayer:
     K, rows = layer.kernel(Z), np.arange(len(Z))
     coef = cholesky_solve(shifted_cholesky(K, layer.alpha), V)
     W = layer.alpha * coef
-    value = row_dots(V, W).sum() / 2
+    value = inner(V, W) / 2
     solution = Solution(coef=W, objective=value, certificate=0.0, n_iter=1, converged=True)
     gradient = -layer.alpha / 2 * pull_back(layer.kernel, Z, rows, K, outer_gram(coef))
     return LastLayer(rows, coef, solution, gradient)

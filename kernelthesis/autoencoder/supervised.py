@@ -31,7 +31,7 @@ from ..linalg import batches
 from ..rows import dense
 from ..solution import Array
 
-# %% ../../nbs/1_autoencoders/07_deep_iokr.ipynb #abc2ea6a
+# %% ../../nbs/1_autoencoders/07_deep_iokr.ipynb #7c547642
 class DeepIOKR(KernelNetwork):
     """Structured prediction through a stack of kernel layers, which learns a code on the way.
 
@@ -130,23 +130,23 @@ class DeepIOKR(KernelNetwork):
         X, Y = self._check_rows(X, kernels[0]), kernel_rows(kernel, as_items(y))
         check_lengths(X, Y)
         plain = isinstance(kernel, Linear)
-        centres = self._choose_centres(X.shape[0], len(kernels), wide_outputs=not plain)
+        sample = self._choose_rows(X.shape[0], len(kernels), wide_outputs=not plain)
 
-        self.output_kernel_, self.candidates_ = kernel.resolve(Y[centres]), distinct_items(y)
+        self.output_kernel_, self.candidates_ = kernel.resolve(Y[sample]), distinct_items(y)
         if plain:
             V, self.anchors_, self.anchor_root_ = dense(Y), None, None
         else:
             V, anchors, self.anchor_root_ = self._span(self.output_kernel_, Y)
             self.anchors_ = Y[anchors]
-        distance = None if plain else spread(V[centres])
+        distance = None if plain else spread(V[sample])
         self.loss_ = resolve_loss(self.loss, V, np.ones(len(V)), distance)
         self.intercept_ = best_constant(self.loss_, V)
         V = V - self.intercept_
 
         if self._precomputed:
             kernels[0], X = Precomputed(dense(X)), np.arange(len(V))
-        kernels[0] = resolve_first(kernels[0], X[centres])
-        self._fit_layers(X, V, kernels, alphas, sizes, centres, len(sizes))
+        kernels[0] = resolve_first(kernels[0], X[sample])
+        self._fit_layers(X, V, kernels, alphas, sizes, len(sizes))
         return self
 
     def transform(self, X: Any) -> Array:

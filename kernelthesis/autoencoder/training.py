@@ -113,7 +113,7 @@ def quasi_newton_step(gradient: Array, pairs: Sequence[tuple[Array, Array]]) -> 
         step += (weights.pop() - _dot(y, step) / _dot(s, y)) * s
     return step
 
-# %% ../../nbs/1_autoencoders/02_training.ipynb #e0737101
+# %% ../../nbs/1_autoencoders/02_training.ipynb #0d7b76a5
 def train(
     network: Network,
     *,

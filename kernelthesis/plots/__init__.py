@@ -1,6 +1,7 @@
 """Figures for fitted models, in the book's style."""
 
 from .bias import plot_debiased, plot_overlap
+from .loss_curve import plot_loss_curve
 from .style import use_style
 from .weights import plot_robust_weights
 
@@ -8,5 +9,6 @@ __all__ = [
     "plot_debiased",
     "plot_overlap",
     "plot_robust_weights",
+    "plot_loss_curve",
     "use_style",
 ]
