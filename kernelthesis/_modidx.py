@@ -59,6 +59,8 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                                                                                          'kernelthesis/benchmarks/robust_fits.py'),
                                                      'kernelthesis.benchmarks.robust_fits.yeast_rows': ( '5_experiments/benchmarks/regression.html#yeast_rows',
                                                                                                          'kernelthesis/benchmarks/robust_fits.py')},
+            'kernelthesis.benchmarks.row_weights': { 'kernelthesis.benchmarks.row_weights.newton': ( '5_experiments/benchmarks/newton.html#newton',
+                                                                                                     'kernelthesis/benchmarks/row_weights.py')},
             'kernelthesis.benchmarks.runner': { 'kernelthesis.benchmarks.runner._processor': ( '5_experiments/benchmarks/runner.html#_processor',
                                                                                                'kernelthesis/benchmarks/runner.py'),
                                                 'kernelthesis.benchmarks.runner.describe_machine': ( '5_experiments/benchmarks/runner.html#describe_machine',

@@ -7,7 +7,6 @@ import os
 import warnings
 
 import numpy as np
-import pytest
 from sklearn.exceptions import ConvergenceWarning
 
 from kernelthesis import OVKRegressor, kernels, losses, operators

@@ -4,6 +4,7 @@ from .many_rows import large_scale, streaming
 from .vardi_weights import debiasing
 from .robust_fits import regression
 from .block_estimates import means
+from .row_weights import newton
 from .coupled_outputs import curves
 
 # One function per suite, each yielding `Measurement`s.
@@ -13,5 +14,6 @@ __all__ = [
     "large_scale",
     "streaming",
     "means",
+    "newton",
     "regression",
 ]

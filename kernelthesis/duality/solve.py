@@ -20,13 +20,13 @@ from ..linalg import row_norms, weighted_median
 from ..losses import RadialLoss
 from ..solution import Array, Solution
 
-# %% ../../nbs/2_duality/04_solve.ipynb #043c0852
+# %% ../../nbs/2_duality/04_solve.ipynb #dbd61575
 def plan(problem: DualProblem, max_iter: int) -> list[tuple[Callable[..., Solution], int]]:
     """Return the solvers to try in turn, each with the most iterations that it may take."""
     n, d = problem.V.shape
     if d == 1 or is_quadratic(problem.loss) or not isinstance(problem.gram, DenseGram):
         return [(solve_by_splitting, max_iter)]
-    if 8 * n * (4 * n + 6 * d) > memory_limit():  # Newton's method holds more than splitting
+    if 8 * n * (4 * n + 8 * d) > memory_limit():  # Newton's method holds more than splitting
         return [(solve_by_splitting, max_iter)]
     turns = [(solve_by_newton, 40), (solve_by_splitting, max_iter)]
     return turns if d >= max(n / 10, 16) else [(solve_by_splitting, max(100, n // 15)), *turns]

@@ -57,13 +57,13 @@ def adapted_steps(
     low, high = (1 / 3, 10) if X.shape[1] == 1 else (1, 3)
     return np.clip(curvature, low * weights, high * weights)
 
-# %% ../../nbs/2_duality/02_splitting.ipynb #0443ff93
+# %% ../../nbs/2_duality/02_splitting.ipynb #6ab5eb04
 def nudged_steps(loss: RadialLoss, X: Array, steps: Array, s: Array) -> Array:
     """Move each step towards the curvature that its row feels in the split (2)."""
     x = np.maximum(row_norms(X), 1e-150)
     rates = np.minimum([prox_rates(loss, x, steps, s), prox_norms(loss, x, steps, s) / x], 0.99)
     along, sideways = rates / (1 - rates)  # the two curvatures, in units of the present step
-    ideal = along if X.shape[1] == 1 else np.clip(along, sideways, 3 * sideways)
+    ideal = along if X.shape[1] == 1 else np.clip(along, sideways / 3, 10 * sideways)
     return steps * np.clip(ideal, 1 / 3, 3)
 
 
@@ -96,7 +96,7 @@ def _typical_weight(Z: Array, S: Array, s: Array) -> float:
         return 0.0
     return float(weighted_median(pull[active], s[active]) / weighted_median(t[active], s[active]))
 
-# %% ../../nbs/2_duality/02_splitting.ipynb #bcc3ec7e
+# %% ../../nbs/2_duality/02_splitting.ipynb #42af4602
 def solve_by_splitting(
     problem: DualProblem,
     tol: float = 1e-6,
@@ -158,7 +158,8 @@ def solve_by_splitting(
             move, offset = solve(alpha * (R0 + since / steps[:, None] - S), -Z0.sum(axis=0))
             move -= since
             scaled = move / np.sqrt(steps)[:, None]
-            if not np.isfinite(size := inner(scaled, scaled)):
+            size = inner(scaled, scaled)
+            if not np.isfinite(size) or (iteration >= 200 and best[0][1] == np.inf):  # overflow
                 break
             X, b = mixer.mix((X + RELAXATION * move, b0 + offset / alpha), scaled)
     return problem.certify(*best[1:], tol, history)
