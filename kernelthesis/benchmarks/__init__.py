@@ -1,6 +1,7 @@
 """The suites of `kernelthesis benchmark`."""
 
 from .many_rows import large_scale, streaming
+from .block_learning import descent
 from .vardi_weights import debiasing
 from .robust_fits import regression
 from .block_estimates import means
@@ -9,6 +10,7 @@ from .coupled_outputs import curves
 
 # One function per suite, each yielding `Measurement`s.
 __all__ = [
+    "descent",
     "debiasing",
     "curves",
     "large_scale",

@@ -1,5 +1,7 @@
 """The book's experiments. Each name here is also a subcommand of `kernelthesis`."""
 
+from .leverage import outliers
+from .neighbours import metric
 from .census import adult
 from .selection import bias
 from .transects import shrubs
@@ -9,6 +11,8 @@ from .speech import lip
 
 # One function per experiment, each returning a `Report`.
 __all__ = [
+    "outliers",
+    "metric",
     "adult",
     "bias",
     "shrubs",

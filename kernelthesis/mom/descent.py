@@ -54,14 +54,14 @@ def shunning(risks: Array, median: float) -> Array:
     excess = np.nan_to_num(risks - median, nan=1e300).clip(0, 1e300)
     return np.divide(excess, excess + abs(median), out=np.zeros(len(risks)), where=excess > 0)
 
-# %% ../../nbs/3_median_of_means/06_descent.ipynb #070a7ffb
+# %% ../../nbs/3_median_of_means/06_descent.ipynb #cee253c2
 class Round(NamedTuple):
     """Averages over one round of steps."""
 
     point: Array
     slope: float  # the norm of the mean projected gradient
     noise: float  # the standard deviation of one step's projected gradient
-    usual_slope: float  # the median norm of one step's gradient
+    first_slope: float  # the first gradient's norm, or the median one if that is smaller
     risks: list[float]
     outlier_scores: Array
 
@@ -102,9 +102,9 @@ def run_round(
     slope = float(np.linalg.norm(mean_move))
     noise = math.sqrt(max(mean_square - slope**2, 0.0))
     scores = shunned / np.maximum(drawn, 1)
-    return Round(u_mean, slope, noise, float(np.median(norms)), risks, scores)
+    return Round(u_mean, slope, noise, min(norms[0], float(np.median(norms))), risks, scores)
 
-# %% ../../nbs/3_median_of_means/06_descent.ipynb #9d90d743
+# %% ../../nbs/3_median_of_means/06_descent.ipynb #d4c86c68
 def descend(
     sampler: Sampler,
     project: Callable[[Array], Array],
@@ -124,7 +124,7 @@ def descend(
             length = left if left < 2 * length else length  # never end on a short round
             last = run_round(sampler, project, u, radius, length)
             history += last.risks
-            first_slope = first_slope or last.usual_slope or last.noise
+            first_slope = first_slope or last.first_slope or last.noise
             radius = 2 * float(np.linalg.norm(last.point - u)) or radius
             within_noise = (
                 sampler.n_blocks > 1

@@ -57,10 +57,11 @@ class PairHinge(Problem):
         # Each of a row's b − 1 pairs counts 2 / (b − 1) in the total; a wrong pair loses about 1.
         return 2.0
 
-# %% ../../nbs/3_median_of_means/11_metric_learning.ipynb #a7f1adbb
-def most_pair_blocks(n_samples: int, share: float) -> int:
-    """Return the most blocks that each expect 1.5 pairs of a kind that has this share."""
-    return n_samples // math.ceil(0.5 + math.sqrt(0.25 + 3 / share))
+# %% ../../nbs/3_median_of_means/11_metric_learning.ipynb #b9ba2f96
+def most_pair_blocks(sizes: Indices, share: float) -> int:
+    """Return the most blocks that can see a kind of pair with this share, and a second group."""
+    n = int(sizes.sum())
+    return min(n // math.ceil(0.5 + math.sqrt(0.25 + 3 / share)), n - int(sizes.max()))
 
 
 def tied_share(sizes: Indices) -> float:
@@ -68,7 +69,7 @@ def tied_share(sizes: Indices) -> float:
     n = int(sizes.sum())
     return int(sizes @ (sizes - 1)) / (n * (n - 1))
 
-# %% ../../nbs/3_median_of_means/11_metric_learning.ipynb #24f3ddf4
+# %% ../../nbs/3_median_of_means/11_metric_learning.ipynb #54629b2d
 class MoMMetricLearner(ClassNamePrefixFeaturesOutMixin, TransformerMixin, MoMEstimator):
     """A Mahalanobis distance, learnt from class labels, that survives corrupted rows.
 
@@ -155,13 +156,13 @@ class MoMMetricLearner(ClassNamePrefixFeaturesOutMixin, TransformerMixin, MoMEst
         """Fit to `X`, of shape (n, n_features), and the class labels `y`, of shape (n,)."""
         rows, targets = self._training_data(X, y, ensure_min_samples=2)
         _, labels, sizes = encode_classes(targets)
-        n, d = rows.shape
+        d = rows.shape[1]
         size = d if self.n_components is None else check_count("n_components", self.n_components)
         if size > d:
             raise ValueError(f"n_components={size} exceeds n_features={d}; use at most {d}.")
         if not (same := tied_share(sizes)):
             raise ValueError("Every label in y is different; give some class at least two rows.")
-        most = most_pair_blocks(n, min(same, 1 - same))
+        most = most_pair_blocks(sizes, min(same, 1 - same))
         frame, n_blocks = self._prepare(rows, most, curvature=0.05)
         values, vectors = np.linalg.eigh(self._descend(PairHinge(frame, labels), n_blocks))
         L = (frame.basis @ (vectors * np.sqrt(np.maximum(values, 0)))).T[::-1][:size]

@@ -64,7 +64,7 @@ def concordance(y: Array, scores: Array) -> float:
         raise ValueError("All values of y are equal, so no pair has an order; give two or more.")
     return (1 + float(kendalltau(y, scores).statistic * np.sqrt(q_s / q_y))) / 2 if q_s else 0.5
 
-# %% ../../nbs/3_median_of_means/12_ranking.ipynb #9938338d
+# %% ../../nbs/3_median_of_means/12_ranking.ipynb #d2e5831a
 class MoMRanker(MoMEstimator):
     """A linear score that orders rows as `y` does, and survives corrupted rows.
 
@@ -139,11 +139,10 @@ class MoMRanker(MoMEstimator):
         """Fit to `X`, of shape (n, n_features), and `y`, of shape (n,), where larger is better."""
         rows, targets = self._training_data(X, y, y_numeric=True, ensure_min_samples=2)
         targets = check_array(targets, ensure_2d=False, input_name="y")
-        untied = untied_share(targets)
-        most = most_pair_blocks(len(rows), untied) if untied else 1
+        _, ranks, sizes = np.unique(targets, return_inverse=True, return_counts=True)
+        most = most_pair_blocks(sizes, 1 - tied_share(sizes)) if len(sizes) > 1 else 1
         frame, n_blocks = self._prepare(rows, most, curvature=0.1)
-        problem = PairLogistic(frame, np.unique_inverse(targets).inverse_indices)
-        self.coef_ = frame.basis @ self._descend(problem, n_blocks)
+        self.coef_ = frame.basis @ self._descend(PairLogistic(frame, ranks), n_blocks)
         return self
 
     def predict(self, X: ArrayLike) -> Array:

@@ -48,7 +48,7 @@ class Frame:
     weights: Array
     distances: Array  # from the centre, in standardised columns, which a cluster cannot mask
 
-# %% ../../nbs/3_median_of_means/07_whitening.ipynb #3c15a80f
+# %% ../../nbs/3_median_of_means/07_whitening.ipynb #4081ae21
 def whiten(
     X: Array, alpha: float | None, n_blocks: int, curvature: float = 1.0, centred: bool = True
 ) -> Frame:
@@ -58,14 +58,14 @@ def whiten(
     standard, centre, scale = standardise(X, centred)
     unit = np.ones_like(scale) if alpha else scale
     strength = 1.0 if alpha is None else alpha
-    rows, Z = standard * (scale / unit), standard
-    for _ in range(3 if n_far else 1):
-        weights = leverage_weights(Z, n_far)
+    rows, Z, weights = standard * (scale / unit), standard, np.ones(n)
+    for _ in range(2 if n_far else 1):
+        weights = np.minimum(weights, leverage_weights(Z, n_far))
         mean = np.average(rows, axis=0, weights=weights) * centred
         triangle = np.linalg.qr((rows - mean) * np.sqrt(weights / n)[:, None], mode="r")
         _, s, Vt = np.linalg.svd(triangle, full_matrices=False)
-        if not strength:  # nothing determines a coefficient along which no row varies
-            s[s <= max(X.shape) * np.finfo(float).eps * s[0]] = np.inf
+        # No row varies along these directions. Without a penalty, that is judged up to rounding.
+        s[s <= (0 if strength else max(X.shape) * np.finfo(float).eps * s[0])] = np.inf
         p = 1 / np.hypot(s, np.sqrt(strength / (n * curvature)))
         Z = (rows - mean) @ (Vt.T * p)
     return Frame(
