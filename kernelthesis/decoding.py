@@ -170,7 +170,7 @@ def _sets_per_row(candidates: Any, known: Items, n_rows: int) -> list[Any] | Non
         )
     return list(candidates.to_numpy() if hasattr(candidates, "iloc") else candidates)
 
-# %% ../nbs/0_foundations/14_decoding.ipynb #682d352b
+# %% ../nbs/0_foundations/14_decoding.ipynb #c7ee8b5d
 class Pool(NamedTuple):
     """All candidates. Row i may choose among `items[starts[i]:starts[i + 1]]`, or among all."""
 
@@ -185,7 +185,12 @@ def _checked(candidates: Any, known: Items, name: str) -> Items:
     if items.shape[1:] != known.shape[1:] and {items.shape[1:], known.shape[1:]} != {(), (1,)}:
         raise ValueError(
             f"{name} holds items of shape {items.shape[1:]}, and the training outputs have shape "
-            f"{known.shape[1:]}. Give a list of outputs like those."
+            f"{known.shape[1:]}. Give outputs like those. If they are sequences of tokens, give "
+            "them all as tuples, which may differ in length."
+        )
+    if hasattr(items, "columns") and hasattr(known, "columns") and list(items) != list(known):
+        raise ValueError(
+            f"{name} must have the training outputs' columns, {list(known)}, in order."
         )
     return items
 
@@ -335,7 +340,7 @@ def decode_scores(
             parts.extend(map(np.subtract, decoder.own_scores(H, pool.items, starts), norms))
     return np.concatenate(parts) if pool.starts is None else parts
 
-# %% ../nbs/0_foundations/14_decoding.ipynb #0db5bf92
+# %% ../nbs/0_foundations/14_decoding.ipynb #efbc5249
 def _is_indicator(rows: Rows) -> bool:
     values = rows.data if sparse.issparse(rows) else rows
     return bool(rows.ndim == 2 and rows.shape[1] > 1 and np.isin(values, (0, 1)).all())
@@ -354,6 +359,8 @@ def decoded_score(kernel: Kernel, y: Any, decoded: Items, weights: Array | None 
     """Return the example-based F1 of label sets, the R² of numbers, or the share of matches."""
     guess = as_rows(decoded)
     truth = as_rows(y, "y", like=guess)
+    if kernel.takes_vectors and (holds_objects(truth) or holds_objects(guess)):  # tuples, say
+        truth, guess = kernel_rows(kernel, truth), kernel_rows(kernel, guess)
     if truth.shape[0] != guess.shape[0] or np.prod(truth.shape) != np.prod(guess.shape):
         raise ValueError(
             f"y has shape {truth.shape} and the predictions have shape {guess.shape}; give one "

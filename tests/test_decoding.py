@@ -19,7 +19,7 @@ from kernelthesis.decoding import (
     distinct,
     distinct_items,
 )
-from kernelthesis.kernels import Linear, Precomputed, Spectrum
+from kernelthesis.kernels import Linear, Precomputed, Spectrum, Tanimoto
 from kernelthesis.outputs import span
 from kernelthesis.rows import dense
 
@@ -119,6 +119,7 @@ def test_depth_tells_shared_candidates_from_each_rows_own(known, candidates, siz
         (["a"], "abc", "sequence of items"),
         (["a"], {1: ["a"]}, "keys 0 to 1"),
         ([[1, 2]], [[1, 2, 3]], "shape"),
+        (pd.DataFrame({"a": [1], "b": [2]}), pd.DataFrame({"b": [1], "a": [2]}), "columns"),
         ([[1, 2]], [[1, np.nan]], "NaN"),
     ],
 )
@@ -132,6 +133,14 @@ def test_score_suits_the_outputs():
     f1 = f1_score(A, B, average="samples", zero_division=1, sample_weight=w)
     sets = [[set(np.flatnonzero(row)) for row in Y] for Y in (A, B)]
     assert decoded_score(Linear(), A, sparse.csr_array(B), w) == pytest.approx(f1)
-    assert decoded_score(Linear(), sets[0], as_items(sets[1]), w) == pytest.approx(f1)
+    assert decoded_score(Tanimoto(), sets[0], as_items(sets[1]), w) == pytest.approx(f1)
     assert decoded_score(Linear(), 2 * A, 2 * B) == pytest.approx(r2_score(A, B))
+    assert decoded_score(Linear(), list(map(tuple, A)), B, w) == pytest.approx(f1)
     assert decoded_score(2.0 * Precomputed(np.eye(9)), [1, 8], np.array([1, 7])) == 0.5
+
+
+def test_signed_sparse_rows_sort_as_dense_ones_do():
+    rows = np.random.default_rng(2).integers(-1, 2, (60, 3))
+    expected = np.unique(rows, axis=0)
+    np.testing.assert_array_equal(distinct_items(rows), expected)
+    np.testing.assert_array_equal(distinct_items(sparse.csr_array(rows)).toarray(), expected)

@@ -6,11 +6,13 @@ from .vardi_weights import debiasing
 from .robust_fits import regression
 from .block_estimates import means
 from .row_weights import newton
+from .label_sets import structured
 from .coupled_outputs import curves
 
 # One function per suite, each yielding `Measurement`s.
 __all__ = [
     "descent",
+    "structured",
     "debiasing",
     "curves",
     "large_scale",

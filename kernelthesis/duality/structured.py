@@ -91,9 +91,9 @@ def _is_explicit(kernel: Kernel, rows: Rows, operator: Any) -> bool:
     wide = linear and sparse.issparse(rows) and rows.shape[1] > rows.shape[0]
     return linear and (_has_matrix(operator) or not wide)
 
-# %% ../../nbs/2_duality/08_structured.ipynb #7c07885a
+# %% ../../nbs/2_duality/08_structured.ipynb #a735a3f6
 class _StructuredDual(DualEstimator):
-    """The ways in which `IOKR` fits."""
+    """How `IOKR` fits, and what it hands to the decoder."""
 
     output_kernel: Any
 
@@ -149,6 +149,13 @@ class _StructuredDual(DualEstimator):
         W, b = solution.coef[:, None] * V, np.zeros(V.shape[1])
         self._store(replace(solution, coef=W, intercept=b), self.alpha, X, kept)
 
+    def _predictions(self, X: Any) -> tuple[Decoder, Iterator[Array], int]:
+        check_is_fitted(self, "dual_coef_")
+        X = self._new_inputs(X)
+        decoder = Decoder(self.output_kernel_, self.candidates_, self.anchors_, self.anchor_root_)
+        parts = self._predict_batches(X, extra_floats=4 * len(self.intercept_))
+        return decoder, (H for _, H in parts), X.shape[0]
+
 # %% ../../nbs/2_duality/08_structured.ipynb #e3716d42
 def _check_options(model: Any, margin: bool) -> bool:
     """Refuse impossible options before any work, and tell whether there is an intercept."""
@@ -167,7 +174,7 @@ def _check_options(model: Any, margin: bool) -> bool:
         raise ValueError("Pass output_kernel=Precomputed(gram), and row numbers into gram as y.")
     return bool(intercept) and not margin
 
-# %% ../../nbs/2_duality/08_structured.ipynb #c1397b80
+# %% ../../nbs/2_duality/08_structured.ipynb #b8927773
 class IOKR(_StructuredDual):
     """Input–output kernel regression: predict any objects that have a kernel.
 
@@ -301,13 +308,3 @@ class IOKR(_StructuredDual):
         decoded = self.predict(X)
         weights = check_weights(sample_weight, decoded.shape[0])
         return decoded_score(self.output_kernel_, y, decoded, weights)
-
-    def _predictions(self, X: Any) -> tuple[Decoder, Iterator[Array], int]:
-        check_is_fitted(self, "dual_coef_")
-        X = self._new_inputs(X)
-        decoder = Decoder(self.output_kernel_, self.candidates_, self.anchors_, self.anchor_root_)
-        return (
-            decoder,
-            (H for _, H in self._predict_batches(X, 4 * len(self.intercept_))),
-            X.shape[0],
-        )

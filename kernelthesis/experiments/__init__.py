@@ -7,12 +7,14 @@ from .selection import bias
 from .transects import shrubs
 from .completion import digits
 from .heavy_tails import means
+from .tagging import bibtex
 from .speech import lip
 
 # One function per experiment, each returning a `Report`.
 __all__ = [
     "outliers",
     "metric",
+    "bibtex",
     "adult",
     "bias",
     "shrubs",
