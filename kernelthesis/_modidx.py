@@ -832,6 +832,8 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                                                                 'kernelthesis/kernels.py'),
                                       'kernelthesis.kernels.Kernel.__mul__': ( '0_foundations/kernels.html#kernel.__mul__',
                                                                                'kernelthesis/kernels.py'),
+                                      'kernelthesis.kernels.Kernel._check_items': ( '0_foundations/kernels.html#kernel._check_items',
+                                                                                    'kernelthesis/kernels.py'),
                                       'kernelthesis.kernels.Kernel._choose': ( '0_foundations/kernels.html#kernel._choose',
                                                                                'kernelthesis/kernels.py'),
                                       'kernelthesis.kernels.Kernel._diag': ( '0_foundations/kernels.html#kernel._diag',

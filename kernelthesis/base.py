@@ -17,7 +17,7 @@ from .kernels import Kernel, as_kernel
 from .losses import as_loss
 from .rows import Rows, as_rows, as_vectors, holds_objects
 
-# %% ../nbs/0_foundations/11_base.ipynb #77f0ef49
+# %% ../nbs/0_foundations/11_base.ipynb #e504669b
 class KernelEstimator(BaseEstimator):
     """The base of every estimator that has a kernel."""
 
@@ -44,6 +44,7 @@ class KernelEstimator(BaseEstimator):
                 validate_data(self, X, reset=reset, accept_sparse="csr", dtype=np.float64)
             )
         rows = as_rows(X, like=like)
+        kernel._check_items(rows, "X")
         if rows.ndim == 2:
             validate_data(self, X, reset=reset, skip_check_array=True)
         elif reset:  # objects have no columns, whatever an earlier fit saw

@@ -23,7 +23,7 @@ from .linalg import batches, matmul, row_dots, triangular_solve
 from .rows import Rows, as_rows, as_vectors, dense, holds_objects
 from .solution import Array, Indices
 
-# %% ../nbs/0_foundations/14_decoding.ipynb #077cbfec
+# %% ../nbs/0_foundations/14_decoding.ipynb #f8d32abf
 Items = Any  # an array, a CSR matrix, a frame, a series, or a one-dimensional array of objects
 
 
@@ -48,6 +48,7 @@ def kernel_rows(kernel: Kernel, items: Items, name: str = "y") -> Rows:
     """Return items as `kernel` takes them. Single numbers become a column."""
     rows = as_rows(items, name)
     if not kernel.takes_vectors:
+        kernel._check_items(rows, name)
         return rows
     if holds_objects(rows) and isinstance(rows[0], str | set | frozenset):
         raise ValueError(
@@ -285,7 +286,7 @@ class Decoder:
             scores[block] = row_dots(B[owners[block]], features) - norms
         return np.split(scores, starts[1:-1] - starts[0])
 
-# %% ../nbs/0_foundations/14_decoding.ipynb #e6e4ea62
+# %% ../nbs/0_foundations/14_decoding.ipynb #3181765d
 def _with_starts(predictions: Iterable[Array], pool: Pool) -> Iterator[tuple[Array, Any]]:
     done = 0
     for H in predictions:
@@ -294,6 +295,7 @@ def _with_starts(predictions: Iterable[Array], pool: Pool) -> Iterator[tuple[Arr
 
 
 def _rank(decoder: Decoder, predictions: Iterable[Array], pool: Pool, k: int) -> list[Indices]:
+    decoder.kernel._check_items(pool.items, "candidates")
     ranks: list[Indices] = []
     for H, starts in _with_starts(predictions, pool):
         if starts is None:
@@ -303,7 +305,7 @@ def _rank(decoder: Decoder, predictions: Iterable[Array], pool: Pool, k: int) ->
             ranks.extend(start + best_columns(scores[None], k)[0] for start, scores in own)
     return ranks
 
-# %% ../nbs/0_foundations/14_decoding.ipynb #fb33f795
+# %% ../nbs/0_foundations/14_decoding.ipynb #082c02cc
 def decode(
     decoder: Decoder, predictions: Iterable[Array], n_rows: int, candidates: Any = None
 ) -> Items:
@@ -326,6 +328,7 @@ def decode_scores(
 ) -> Array | list[Array]:
     """Return minus the squared distance to each candidate: a matrix, or one array for each row."""
     pool = candidate_pool(candidates, decoder.known, n_rows)
+    decoder.kernel._check_items(pool.items, "candidates")
     parts: list[Array] = []
     for H, starts in _with_starts(predictions, pool):
         B = decoder._coefficients(H)

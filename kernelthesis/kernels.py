@@ -36,7 +36,7 @@ from .linalg import batches
 from .rows import Rows, as_rows, as_vectors, dense, holds_objects
 from .solution import Array
 
-# %% ../nbs/0_foundations/01_kernels.ipynb #2a433706
+# %% ../nbs/0_foundations/01_kernels.ipynb #720940fc
 class Kernel(BaseEstimator):
     """The base of all kernels, which add, multiply and scale: `k1 + k2`, `k1 * k2`, `2.0 * k`.
 
@@ -90,6 +90,12 @@ class Kernel(BaseEstimator):
 
     def _rows(self, A: Any, like: Any = None) -> Rows:
         return as_vectors(A) if self.takes_vectors else as_rows(A, like=like)
+
+    def _check_items(self, rows: Rows, name: str) -> None:
+        """Refuse an unusable row by its number, which batches and sorting would later lose."""
+        for part in vars(self).values():
+            if isinstance(part, Kernel):
+                part._check_items(rows, name)
 
     def _gram(self, A: Rows, B: Rows | None) -> Array:
         raise NotImplementedError
@@ -287,7 +293,7 @@ def _count_vectors(bags: Iterable[Iterable[Any]], n_left: int) -> tuple[Rows, Ro
 def _chain(A: Rows, B: Rows | None) -> list[Any]:
     return [*A, *(() if B is None else B)]
 
-# %% ../nbs/0_foundations/01_kernels.ipynb #eb1af06b
+# %% ../nbs/0_foundations/01_kernels.ipynb #b870a307
 class Tanimoto(Kernel):
     """The overlap |a ∩ b| / |a ∪ b| of Python sets, bit vectors or vectors of counts.
 
@@ -305,7 +311,10 @@ class Tanimoto(Kernel):
 
     def _gram(self, A: Rows, B: Rows | None) -> Array:
         if holds_objects(A) and isinstance(A[0], str):
-            raise ValueError("Tanimoto takes sets or vectors. Turn SMILES into fingerprints first.")
+            raise ValueError(
+                "Tanimoto takes sets or vectors. For SMILES, use kernelthesis.chem.Morgan(), "
+                "which is this kernel on their fingerprints."
+            )
         if holds_objects(A) and isinstance(A[0], set | frozenset):
             A, B = _count_vectors(_chain(A, B), len(A))
         else:

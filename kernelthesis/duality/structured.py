@@ -100,6 +100,7 @@ class _StructuredDual(DualEstimator):
     def _fit_outputs(self, items: Any, weights: Array) -> tuple[Array, Indices, float | None]:
         """Return the distinct outputs' coordinates, each row's place, and the outputs' spread."""
         kernel = as_kernel(self.output_kernel, "output_kernel")
+        kernel._check_items(items, "y")
         first, place, mass = by_frequency(items, weights)
         self.candidates_ = take(items, first)
         rows, chosen = kernel_rows(kernel, self.candidates_), np.arange(len(first))

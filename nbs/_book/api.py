@@ -13,6 +13,7 @@ from numpydoc.docscrape import NumpyDocString, Parameter
 SECTIONS = {
     "kernelthesis": "Estimators and functions",
     "kernelthesis.kernels": "Kernels",
+    "kernelthesis.chem": "Molecules",
     "kernelthesis.losses": "Losses",
     "kernelthesis.operators": "Operators",
     "kernelthesis.plots": "Plots",
