@@ -1,5 +1,6 @@
 """The suites of `kernelthesis benchmark`."""
 
+from .kernel_networks import autoencoding
 from .many_rows import large_scale, streaming
 from .block_learning import descent
 from .vardi_weights import debiasing
@@ -13,6 +14,7 @@ from .coupled_outputs import curves
 __all__ = [
     "descent",
     "structured",
+    "autoencoding",
     "debiasing",
     "curves",
     "large_scale",

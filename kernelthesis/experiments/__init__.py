@@ -2,6 +2,8 @@
 
 from .leverage import outliers
 from .neighbours import metric
+from .codes import autoencoder
+from .rings import circles
 from .census import adult
 from .selection import bias
 from .transects import shrubs
@@ -15,6 +17,8 @@ __all__ = [
     "outliers",
     "metric",
     "bibtex",
+    "autoencoder",
+    "circles",
     "adult",
     "bias",
     "shrubs",
