@@ -73,11 +73,11 @@ def principal_basis(Y: Array, weights: Array, n_basis: int, centre: bool) -> tup
     eigenvalues, basis = eigenbasis(deviations * np.sqrt(weights)[:, None], n_basis)
     return eigenvalues / eigenvalues[0], basis
 
-# %% ../../nbs/2_duality/10_curves.ipynb #ca39c81f
+# %% ../../nbs/2_duality/10_curves.ipynb #c474be9c
 def _check_curves(curves: Any, name: str) -> Any:
     """Return the curves as numbers, or name the first one that has a gap."""
     if isinstance(curves, np.ma.MaskedArray):  # check_array would read the values under the mask
-        curves = curves.astype(np.float64).filled(np.nan)
+        curves = np.where(curves.mask, np.nan, curves.data)
     if holds_objects(curves) or isinstance(curves, list | tuple):
         curves = list(curves)
         for row, curve in enumerate(curves):
