@@ -8,6 +8,7 @@ from .duality.functional import FunctionalRegressor
 from .duality.regression import OVKRegressor
 from .duality.stability import StabilityBound, stability_bound
 from .duality.structured import IOKR
+from .duality.tuning import OVKRegressorCV
 from .mom.classification import MoMClassifier
 from .mom.descent import mom_descent
 from .mom.means import median_of_means
@@ -34,6 +35,7 @@ __all__ = [
     "MoMRanker",
     "MoMRegressor",
     "OVKRegressor",
+    "OVKRegressorCV",
     "Solution",
     "StabilityBound",
     "TournamentSearch",

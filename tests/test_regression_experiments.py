@@ -1,6 +1,7 @@
 """The experiments and benchmark suites of vector regression, in their quick form."""
 
 import numpy as np
+import pytest
 
 from kernelthesis import benchmarks, experiments
 from kernelthesis.experiments.completion import corrupted_digits
@@ -27,3 +28,22 @@ def test_regression_suite_yields_every_ceiling():
     lines = list(benchmarks.regression(quick=True))
     assert [line.at_most for line in lines if line.at_most] == [1, 3, 3, 5, 1, 5, 8, 15, 4]
     assert all(0 < line.value < np.inf for line in lines)
+
+
+@pytest.mark.needs_data("yeast")
+def test_yeast_robust_losses_tie_on_clean_labels_and_win_on_flipped_ones():
+    report = experiments.yeast(quick=True)
+    rows = {row["loss"]: row for row in report.tables["Test error, tuned on training data"]}
+    for robust in ("Huber", "ε-SVR"):
+        assert rows[robust]["clean labels"] == pytest.approx(
+            rows["ridge"]["clean labels"], rel=0.05
+        )
+        assert rows[robust]["15% of rows flipped"].mean < rows["ridge"]["15% of rows flipped"].mean
+    narrow, _, wide = (line.get_ydata() for line in report.figure.axes[3].lines)
+    assert (narrow < wide).all()  # a wider ε drops more rows
+
+
+def test_tuning_suite_yields_both_targets():
+    lines = list(benchmarks.tuning(quick=True))
+    assert [line.at_most for line in lines if line.at_most] == [1.25, 0.2]
+    assert lines[0].value < 1.25

@@ -3,6 +3,7 @@
 from .kernel_networks import autoencoding
 from .many_rows import large_scale, streaming
 from .block_learning import descent
+from .model_choice import tuning
 from .vardi_weights import debiasing
 from .robust_fits import regression
 from .block_estimates import means
@@ -22,4 +23,5 @@ __all__ = [
     "means",
     "newton",
     "regression",
+    "tuning",
 ]

@@ -4,6 +4,7 @@ from .leverage import outliers
 from .neighbours import metric
 from .codes import autoencoder
 from .rings import circles
+from .gene_labels import yeast
 from .census import adult
 from .selection import bias
 from .transects import shrubs
@@ -21,8 +22,9 @@ __all__ = [
     "circles",
     "adult",
     "bias",
-    "shrubs",
     "digits",
     "lip",
     "means",
+    "shrubs",
+    "yeast",
 ]
