@@ -98,7 +98,7 @@ class SeparableGram:
 
         return solve
 
-# %% ../nbs/0_foundations/04_gram.ipynb #7db6574f
+# %% ../nbs/0_foundations/04_gram.ipynb #18c9a4fa
 class SumGram:
     """The operator W ↦ Σ K W A, over pairs (K, A)."""
 
@@ -118,15 +118,17 @@ class SumGram:
     def factor(self, shift: Array, intercept: bool, exact: bool) -> Solver:
         precondition = self.nearest.factor(shift, intercept, exact)
         reduction = 1e-22 if exact else 1e-6  # of the residual's squared norm
+        budget = 500
 
         def apply(W: Array) -> Array:
             return self.product(W) + shift[:, None] * W
 
         def solve(B: Array, total: Array) -> tuple[Array, Array]:
+            nonlocal budget
             W, b = precondition(np.zeros_like(B), total)
             residual, direction = B - apply(W) - b, np.zeros_like(B)
             previous, first = np.inf, None
-            for _ in range(500):
+            for _ in range(budget):
                 step, offset = precondition(residual, np.zeros_like(total))
                 residual, b = residual - offset, b + offset
                 size = inner(residual, step)
@@ -139,6 +141,8 @@ class SumGram:
                 W += size / curvature * direction
                 residual -= size / curvature * image
                 previous = size
+            else:
+                budget = 25
             return W, b
 
         return solve
