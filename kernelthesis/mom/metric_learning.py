@@ -19,13 +19,14 @@ from .classification import encode_classes
 from .whitening import Frame
 from ..solution import Array, Indices
 
-# %% ../../nbs/3_median_of_means/11_metric_learning.ipynb #64822385
+# %% ../../nbs/3_median_of_means/11_metric_learning.ipynb #d0d093eb
 class PairHinge(Problem):
     """The risk (1) and its subgradient (2), for all blocks at once."""
 
     def __init__(self, frame: Frame, labels: Indices) -> None:
         self.frame, self.labels = frame, labels
-        self.start = np.eye(frame.Z.shape[1]) / frame.Z.shape[1]
+        varies = frame.basis.any(axis=0)  # any other direction must not pass for a component
+        self.start = np.diag(varies / max(varies.sum(), 1))
 
     def margins(self, M: Array, blocks: Indices) -> tuple[Array, Array]:
         """Return the signs and the arguments of the hinges, each of shape (m, b, b)."""
