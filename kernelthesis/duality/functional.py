@@ -73,6 +73,21 @@ def principal_basis(Y: Array, weights: Array, n_basis: int, centre: bool) -> tup
     eigenvalues, basis = eigenbasis(deviations * np.sqrt(weights)[:, None], n_basis)
     return eigenvalues / eigenvalues[0], basis
 
+# %% ../../nbs/2_duality/10_curves.ipynb #ce2817e5
+def _resample(model: Any, curves: Array, times: Array) -> Array:
+    """Move a model's predictions from its own grid to other times."""
+    grid = model.grid_
+    if len(grid) == 1:
+        return np.repeat(curves, len(times), axis=1)
+    project = (model.basis_ * _quadrature(grid, len(grid))).T
+    if model._n_waves:  # equation (4)
+        old, new = (fourier_functions(_unit_times(t, grid), model._n_waves) for t in (grid, times))
+        basis = matmul((matmul(old, project) / model.eigenvalues_).T, new)
+    else:
+        basis = PchipInterpolator(grid, model.basis_, axis=1)(times)
+    intercept: Array = PchipInterpolator(grid, model.intercept_)(times)
+    return matmul(matmul(curves - model.intercept_, project), basis) + intercept
+
 # %% ../../nbs/2_duality/10_curves.ipynb #c474be9c
 def _check_curves(curves: Any, name: str) -> Any:
     """Return the curves as numbers, or name the first one that has a gap."""
@@ -137,7 +152,24 @@ def _check_new_grid(times: ArrayLike, grid: Array) -> Array:
         )
     return inside
 
-# %% ../../nbs/2_duality/10_curves.ipynb #136f7986
+# %% ../../nbs/2_duality/10_curves.ipynb #98b810f3
+def _check_inputs(model: Any, X: Any) -> Any:
+    refuse_dask(type(model).__name__, X)
+    if model._input_kernel().takes_vectors and not model._precomputed:
+        _check_curves(X, "X")
+    return X
+
+
+def _choose_basis(model: Any, Y: Array, root: Array, weights: Array) -> tuple[Array, Array, int]:
+    """Return the eigenvalues, the basis, and the number of Fourier functions behind it."""
+    n_basis = None if model.n_basis is None else check_count("n_basis", model.n_basis)
+    if check_choice("basis", model.basis, ("fourier", "pca")) == "pca":
+        return *principal_basis(Y, weights, n_basis or 101, model.fit_intercept), 0
+    n_basis = n_basis or min(101, len(root) - 1 + len(root) % 2)  # odd: each cosine has its sine
+    functions = fourier_functions(_unit_times(model.grid_, model.grid_), n_basis)
+    return *eigenbasis(functions * root, n_basis), n_basis
+
+# %% ../../nbs/2_duality/10_curves.ipynb #b441e6cc
 class FunctionalRegressor(RegressorMixin, DualEstimator):
     """Kernel regression to sampled curves, under any radial loss.
 
@@ -230,14 +262,14 @@ class FunctionalRegressor(RegressorMixin, DualEstimator):
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Fit inputs X to the curves y, of shape (n_samples, n_points)."""
-        X, y = self._training_inputs(self._complete(X)), _check_outputs(y, type(self).__name__)
+        X, y = self._training_inputs(_check_inputs(self, X)), _check_outputs(y, type(self).__name__)
         check_lengths(X, y)
         weights, Y = check_weights(sample_weight, len(y)), y.reshape(len(y), -1)
         intercept = check_choice("fit_intercept", self.fit_intercept, (True, False))
         grid = np.linspace(0, 1, Y.shape[1]) if self.grid is None else self.grid
         root = np.sqrt(_quadrature(grid, Y.shape[1]))
         self.grid_, Y = np.array(grid, dtype=np.float64), Y * root
-        self.eigenvalues_, basis = self._choose_basis(Y, root, weights)
+        self.eigenvalues_, basis, self._n_waves = _choose_basis(self, Y, root, weights)
         V, frame = curve_coordinates(Y, basis, weights, intercept)
         self._spectrum = np.pad(self.eigenvalues_, (0, V.shape[1] - len(basis)))
         self._fit_dual(X, V, weights, intercept, median_distance(Y, weights))
@@ -250,46 +282,18 @@ class FunctionalRegressor(RegressorMixin, DualEstimator):
         self.intercept_ = (self.intercept_[: len(frame)] @ frame / root).reshape(y.shape[1:])
         return self
 
-    def _choose_basis(self, Y: Array, root: Array, weights: Array) -> tuple[Array, Array]:
-        default = min(101, len(root) - 1 + len(root) % 2)  # odd, so each cosine has its sine
-        self._n_waves = 0
-        n_basis = None if self.n_basis is None else check_count("n_basis", self.n_basis)
-        if check_choice("basis", self.basis, ("fourier", "pca")) == "pca":
-            return principal_basis(Y, weights, n_basis or 101, self.fit_intercept)
-        self._n_waves = n_basis or default
-        return eigenbasis(self._waves(self.grid_) * root, self._n_waves)
-
-    def _waves(self, times: Array) -> Array:
-        return fourier_functions(_unit_times(times, self.grid_), self._n_waves)
-
     @property
     def operator(self) -> Separable:
         """The diagonal operator of the last fit, in its coordinates."""
         return Separable(np.diag(self._spectrum))
 
-    def _complete(self, X: Any) -> Any:
-        refuse_dask(type(self).__name__, X)
-        if self._input_kernel().takes_vectors and not self._precomputed:
-            _check_curves(X, "X")
-        return X
-
     def predict(self, X: Any, grid: ArrayLike | None = None) -> Array:
         """Return one curve for each row of X, on the training grid or at the times in `grid`."""
         check_is_fitted(self, "basis_")
-        curves = self._predict_coordinates(self._complete(X))
+        curves = self._predict_coordinates(_check_inputs(self, X))
         if grid is None:
             return curves.reshape(-1, *self.dual_coef_.shape[1:])
-        times = _check_new_grid(grid, self.grid_)
-        if len(self.grid_) == 1:
-            return np.repeat(curves, len(times), axis=1)
-        project = (self.basis_ * _quadrature(self.grid_, len(self.grid_))).T
-        if self._n_waves:  # equation (4)
-            mixing = matmul(self._waves(self.grid_), project) / self.eigenvalues_
-            basis = matmul(mixing.T, self._waves(times))
-        else:
-            basis = PchipInterpolator(self.grid_, self.basis_, axis=1)(times)
-        intercept: Array = PchipInterpolator(self.grid_, self.intercept_)(times)
-        return matmul(matmul(curves - self.intercept_, project), basis) + intercept
+        return _resample(self, curves, _check_new_grid(grid, self.grid_))
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """Return R²: one minus the integrated squared error, over that of the mean curve."""

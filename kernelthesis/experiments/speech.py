@@ -106,22 +106,24 @@ def _tuned_table(models: dict[str, Any], K: Array, Y: Array, bar: Any) -> Table:
         bar.update()
     return table
 
-# %% ../../nbs/5_experiments/23_lip.ipynb #7250dd3e
+# %% ../../nbs/5_experiments/23_lip.ipynb #84d827da
 @styled
 def _draw(grid: Array, K: Array, Y: Array, kappas: Array, sweeps: dict[int, Array]) -> Figure:
-    figure = Figure(figsize=(8.5, 5.6))
-    axes = figure.subplot_mosaic([["curves", "curves"], ["kappa", "weights"]])
+    figure = Figure(figsize=(8, 4.4))
+    axes = figure.subplot_mosaic([["curves", "curves"], ["kappa", "weights"]], height_ratios=[2, 3])
     real = axes["curves"].plot(grid, Y[:N_REAL].T, color=GREY, lw=0.5)
     wrong = axes["curves"].plot(grid, Y[N_REAL:].T, color=VERMILION, lw=1)
     axes["curves"].set(xlabel="time (s)", ylabel="lip acceleration")
-    axes["curves"].legend([real[0], wrong[0]], ["real", "outlier"], ncols=2, loc="lower right")
+    axes["curves"].legend(
+        [real[0], wrong[0]], ["real", "outlier"], ncols=2, loc="lower left", borderpad=0
+    )
     for (m, errors), colour in zip(sweeps.items(), (ORANGE, GREEN, BLUE), strict=False):
         axes["kappa"].plot(kappas, errors[:-1].mean(axis=1), color=colour, label=f"m = {m}")
         axes["kappa"].axhline(errors[-1].mean(), color=colour, lw=1, ls="--")
     axes["kappa"].set(xlabel="Huber's κ (dashed: ridge)", ylabel="leave-one-out error")
     axes["kappa"].legend(loc="lower center", bbox_to_anchor=(0.5, 1), ncols=3)
     model = clone(THESIS_MODEL).set_params(loss="huber", fit_intercept=True).fit(K, Y)
-    plot_robust_weights(model, ax=axes["weights"])
+    plot_robust_weights(model, n_labels=0, ax=axes["weights"])
     return figure
 
 # %% ../../nbs/5_experiments/23_lip.ipynb #f2a12971
