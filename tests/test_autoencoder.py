@@ -120,7 +120,7 @@ SETTINGS = [
     {"feature_kernel": "rbf"},
     {"encoder_kernel": "linear", "decoder_kernel": "poly"},
     {"loss": "huber"},
-    {"loss": "epsilon_svr"},
+    {"loss": "epsilon_svr", "tol": 0.03},
 ]
 
 
@@ -160,7 +160,7 @@ def test_containers_give_the_same_codes(convert, feature_kernel):
 @pytest.mark.parametrize(
     "rows", [X[:1], X[:2], np.ones((5, 3)), np.zeros((5, 3)), np.repeat(X[:3], 4, axis=0), X[:, :1]]
 )
-@pytest.mark.parametrize("settings", SETTINGS[:5])
+@pytest.mark.parametrize("settings", SETTINGS)
 def test_degenerate_data_is_rebuilt(rows, settings):
     model = KernelAutoencoder(**settings).fit(rows)
     assert model.transform(rows).shape == (len(rows), model.n_components)

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['check_sizes', 'per_layer', 'spread', 'resolve_first', 'KernelNetwork']
 
-# %% ../../nbs/1_autoencoders/10_base.ipynb #217b2fde
+# %% ../../nbs/1_autoencoders/10_base.ipynb #5d6aa7f3
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
@@ -20,6 +20,7 @@ from .robust import DualLayer
 from .training import Network, train
 from ..base import KernelEstimator
 from ..checks import check_choice, check_count, check_memory, check_number, memory_limit
+from ..duality.estimator import resolve_loss
 from ..kernels import Gaussian, Kernel, Linear, as_kernel, median_feature_distance
 from ..landmarks import choose_landmarks, default_sample
 from ..linalg import batches, matmul, triangular_solve
@@ -65,9 +66,9 @@ def resolve_first(kernel: Kernel, rows: Rows, *, coordinates: bool = False) -> K
         return Linear(origin=np.asarray(rows.mean(axis=0), dtype=float))
     return kernel.resolve(rows)
 
-# %% ../../nbs/1_autoencoders/10_base.ipynb #5782a3dd
-class KernelNetwork(ClassNamePrefixFeaturesOutMixin, TransformerMixin, KernelEstimator):
-    """The base of the estimators that are made of kernel layers."""
+# %% ../../nbs/1_autoencoders/10_base.ipynb #0c5053da
+class _Arguments(KernelEstimator):
+    """Reads and checks the arguments that both networks take."""
 
     _supervised = False
     landmark_indices_: Indices | None
@@ -99,7 +100,7 @@ class KernelNetwork(ClassNamePrefixFeaturesOutMixin, TransformerMixin, KernelEst
         """Draw the landmarks, refuse too large a fit, and return the rows that set defaults."""
         n_matrices = 2 * n_layers + 1
         if wide_outputs:
-            n_matrices += 5 if isinstance(as_radial_loss(self.loss), Squared) else 20
+            n_matrices += 6 if isinstance(as_radial_loss(self.loss), Squared) else 20
         self.landmark_indices_ = None
         if self.landmarks is None:
             check_memory(n_rows, n_matrices)
@@ -114,6 +115,13 @@ class KernelNetwork(ClassNamePrefixFeaturesOutMixin, TransformerMixin, KernelEst
         self.landmark_indices_ = landmarks
         return default_sample(landmarks, n_rows)
 
+# %% ../../nbs/1_autoencoders/10_base.ipynb #75bf963a
+class _Layers(_Arguments):
+    """Builds the parts of a network, and passes rows through a fitted one."""
+
+    anchors_: Any
+    anchor_root_: Any
+
     def _centres(self, n_rows: int) -> Indices:
         """Return the rows over which the layers expand."""
         landmarks = self.landmark_indices_
@@ -125,6 +133,16 @@ class KernelNetwork(ClassNamePrefixFeaturesOutMixin, TransformerMixin, KernelEst
             return span(kernel, rows)
         return landmark_span(kernel, rows, self._centres(rows.shape[0]))
 
+    def _fit_outputs(self, kernel: Kernel | None, rows: Rows, sample: Indices) -> Array:
+        """Return the coordinates V of the outputs, and resolve the loss on them."""
+        if kernel is None:
+            V, self.anchors_, self.anchor_root_, distance = dense(rows), None, None, None
+        else:
+            V, anchors, self.anchor_root_ = self._span(kernel, rows)
+            self.anchors_, distance = rows[anchors], spread(V[sample])
+        self.loss_ = resolve_loss(self.loss, V, np.ones(len(V)), distance)
+        return V
+
     def _last_layer(self, layer: Layer, V: Array) -> Callable[[Array], LastLayer]:
         tol = float(np.clip(self.tol / 100, 1e-11, 1e-6))  # below what `train` has to compare
         if self.landmark_indices_ is not None:
@@ -132,53 +150,6 @@ class KernelNetwork(ClassNamePrefixFeaturesOutMixin, TransformerMixin, KernelEst
         if isinstance(self.loss_, Squared):
             return partial(ridge_layer, layer, V)
         return DualLayer(layer, V, self.loss_, tol)
-
-    def _fit_layers(
-        self,
-        inputs: Rows,
-        V: Array,
-        kernels: list[Kernel],
-        alphas: list[Any],
-        sizes: list[int],
-        n_encoder: int,
-    ) -> None:
-        """Train the network from `inputs` to V, with the first kernel and the loss resolved."""
-        features, anchors, root = self._span(kernels[0], inputs)
-        layers, starts, curvature, ceiling = plan_network(
-            features,
-            V,
-            self.loss_,
-            kernels,
-            alphas,
-            sizes,
-            supervised=self._supervised,
-            init=self.init,
-        )
-        last_layer, centres = self._last_layer(layers[-1], V), self._centres(len(V))
-        network = Network(features, layers[:-1], last_layer, starts, curvature, centres)
-        solution, fitted = train(
-            network, tol=self.tol, max_iter=self.max_iter, ceiling=ceiling, verbose=self.verbose
-        )
-        last = fitted.last
-        warn_unless_converged(solution, "relative gradient norm", "raise max_iter or tol")
-        warn_unless_converged(last.solution, "last layer's duality gap", "raise decoder_alpha")
-
-        first = triangular_solve(root, fitted.coefs[0], transpose=True)
-        self.coefs_ = [first, *fitted.coefs[1:], last.coef]
-        self.centres_ = [inputs[anchors], *(Z[centres] for Z in fitted.outputs[:-1])]
-        self.centres_.append(fitted.outputs[-1][last.centres])
-        used, penalties = map(list, zip(*layers, strict=True))
-        if self._precomputed:
-            used[0] = "precomputed"
-        self.encoder_kernel_, self.decoder_kernel_ = _halves(used, n_encoder)
-        self.encoder_alpha_, self.decoder_alpha_ = _halves(penalties, n_encoder)
-        self.n_iter_, self.gradient_norm_ = solution.n_iter, solution.certificate
-        self.loss_curve_ = 2 * solution.history / len(V)
-        weights = last.solution.row_weights
-        self.robust_weights_ = np.ones(len(V)) if weights is None else weights
-        self.support_ = np.flatnonzero(last.solution.coef.any(axis=1))
-        self.dual_gap_ = last.solution.certificate
-        self._n_features_out = sizes[n_encoder - 1]
 
     def _kernels(self, half: str) -> tuple[Any, ...]:
         kernels = getattr(self, f"{half}_kernel_")
@@ -199,3 +170,54 @@ class KernelNetwork(ClassNamePrefixFeaturesOutMixin, TransformerMixin, KernelEst
                     outputs[batch] = matmul(K, coef)
             rows = outputs
         return rows
+
+# %% ../../nbs/1_autoencoders/10_base.ipynb #2f0b96fc
+class KernelNetwork(ClassNamePrefixFeaturesOutMixin, TransformerMixin, _Layers):
+    """The base of the estimators that are made of kernel layers."""
+
+    def _fit_layers(
+        self,
+        inputs: Rows,
+        V: Array,
+        kernels: list[Kernel],
+        alphas: list[Any],
+        sizes: list[int],
+        n_encoder: int,
+    ) -> None:
+        """Train the network from `inputs` to V, with the first kernel and the loss resolved."""
+        features, anchors = self._span(kernels[0], inputs)[:2]
+        layers, starts, curvature, ceiling = plan_network(
+            features,
+            V,
+            self.loss_,
+            kernels,
+            alphas,
+            sizes,
+            supervised=self._supervised,
+            init=self.init,
+        )
+        last_layer, centres = self._last_layer(layers[-1], V), self._centres(len(V))
+        network = Network(features, layers[:-1], last_layer, starts, curvature, centres)
+        solution, fitted = train(
+            network, tol=self.tol, max_iter=self.max_iter, ceiling=ceiling, verbose=self.verbose
+        )
+        last = fitted.last
+        warn_unless_converged(solution, "relative gradient norm", "raise max_iter or tol")
+        warn_unless_converged(last.solution, "last layer's duality gap", "raise decoder_alpha")
+
+        first = triangular_solve(features[anchors], fitted.coefs[0], transpose=True)
+        self.coefs_ = [first, *fitted.coefs[1:], last.coef]
+        self.centres_ = [inputs[anchors], *(Z[centres] for Z in fitted.outputs[:-1])]
+        self.centres_.append(fitted.outputs[-1][last.centres])
+        used, penalties = map(list, zip(*layers, strict=True))
+        if self._precomputed:
+            used[0] = "precomputed"
+        self.encoder_kernel_, self.decoder_kernel_ = _halves(used, n_encoder)
+        self.encoder_alpha_, self.decoder_alpha_ = _halves(penalties, n_encoder)
+        self.n_iter_, self.gradient_norm_ = solution.n_iter, solution.certificate
+        self.loss_curve_ = 2 * solution.history / len(V)
+        weights = last.solution.row_weights
+        self.robust_weights_ = np.ones(len(V)) if weights is None else weights
+        self.support_ = np.flatnonzero(last.solution.coef.any(axis=1))
+        self.dual_gap_ = last.solution.certificate
+        self._n_features_out = sizes[n_encoder - 1]

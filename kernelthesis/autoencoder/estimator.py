@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['with_remainder', 'sees_only_products', 'KernelAutoencoder']
 
-# %% ../../nbs/1_autoencoders/03_autoencoder.ipynb #5c447b71
+# %% ../../nbs/1_autoencoders/03_autoencoder.ipynb #b4391e2e
 from collections.abc import Iterator, Sequence
 from typing import Any, Self
 
@@ -13,11 +13,10 @@ import numpy as np
 from sklearn.utils import check_array
 from sklearn.utils.validation import check_is_fitted
 
-from .base import KernelNetwork, check_sizes, resolve_first, spread
+from .base import KernelNetwork, check_sizes, resolve_first
 from .defaults import best_constant
 from ..checks import check_count, refuse_dask
 from ..decoding import Decoder, decode, distinct_items
-from ..duality.estimator import resolve_loss
 from kernelthesis.kernels import (
     Gaussian,
     Kernel,
@@ -49,8 +48,64 @@ def sees_only_products(kernel: Kernel) -> bool:
         return kernel.base is None
     return isinstance(kernel, Polynomial) or (isinstance(kernel, Linear) and kernel.origin is None)
 
-# %% ../../nbs/1_autoencoders/03_autoencoder.ipynb #2785d392
-class KernelAutoencoder(KernelNetwork):
+# %% ../../nbs/1_autoencoders/03_autoencoder.ipynb #e66e26b8
+class _Reconstruction(KernelNetwork):
+    """Turns rows into codes and images, and codes back into rows."""
+
+    feature_kernel_: Any
+    mean_: Any
+    candidates_: Any
+
+    def _images(self, X: Rows) -> Array:
+        """Return what the rows should be rebuilt as."""
+        if (kernel := self.feature_kernel_) is None:
+            return dense(X) - self.mean_
+        return with_remainder(
+            coordinates(kernel, self.anchors_, self.anchor_root_, X), kernel.diag(X)
+        )
+
+    def _encode(self, X: Any) -> Iterator[tuple[Array, Array]]:
+        """Yield the codes and the images of each batch of rows."""
+        check_is_fitted(self)
+        plain = self.feature_kernel_ is None
+        like = self.centres_[0] if plain else self.anchors_
+        X = self._check_rows(X, Linear() if plain else self.feature_kernel_, like=like)
+        on_images = not plain and sees_only_products(self._kernels("encoder")[0])
+        for batch in batches(X.shape[0], 6 * max(max(coef.shape) for coef in self.coefs_)):
+            rows = dense(X[batch]) if plain else X[batch]
+            images = self._images(rows)
+            yield self._forward("encoder", images if on_images else rows), images
+
+    def _errors(self, codes: Array, images: Array) -> Array:
+        """Return equation (1). Overwrites `images`."""
+        rebuilt = self._forward("decoder", codes)
+        images[:, : rebuilt.shape[1]] -= rebuilt
+        return row_dots(images, images)
+
+    def _decode(self, Z: Any, candidates: Any) -> Any:
+        check_is_fitted(self)
+        refuse_dask(type(self).__name__, Z)
+        Z = check_array(Z, dtype=np.float64, input_name="Z")
+        if Z.shape[1] != self._n_features_out:
+            raise ValueError(
+                f"Z has {Z.shape[1]} columns, and a code has {self._n_features_out}; pass what "
+                "transform returns."
+            )
+        shift = 0.0 if self.mean_ is None else self.mean_
+        parts = batches(len(Z), 4 * self.coefs_[-1].shape[1])
+        rebuilt = (self._forward("decoder", Z[part]) + shift for part in parts)
+        if self.feature_kernel_ is not None:
+            decoder = Decoder(
+                self.feature_kernel_, self.candidates_, self.anchors_, self.anchor_root_
+            )
+        elif candidates is not None:
+            decoder = Decoder(Linear(), self.mean_[None])
+        else:
+            return np.concatenate(list(rebuilt))
+        return decode(decoder, rebuilt, len(Z), candidates)
+
+# %% ../../nbs/1_autoencoders/03_autoencoder.ipynb #31b10933
+class KernelAutoencoder(_Reconstruction):
     """An autoencoder made of kernel layers, for vectors or for any objects that have a kernel.
 
     Minimises Σ_i f(‖h_L ∘ … ∘ h_1(x_i) − y_i‖) + Σ_l (alpha_l/2)·‖h_l‖², where y_i is x_i less the
@@ -130,11 +185,6 @@ class KernelAutoencoder(KernelNetwork):
     array(['merry'], dtype=object)
     """
 
-    feature_kernel_: Any
-    mean_: Any
-    candidates_: Any
-    anchor_root_: Any
-
     def __init__(
         self,
         n_components: int = 2,
@@ -158,9 +208,8 @@ class KernelAutoencoder(KernelNetwork):
         self.encoder_kernel, self.decoder_kernel = encoder_kernel, decoder_kernel
         self.encoder_alpha, self.decoder_alpha = encoder_alpha, decoder_alpha
         self.encoder_sizes, self.decoder_sizes = encoder_sizes, decoder_sizes
-        self.loss, self.landmarks, self.init = loss, landmarks, init
-        self.tol, self.max_iter = tol, max_iter
-        self.random_state, self.verbose = random_state, verbose
+        self.loss, self.landmarks, self.init, self.verbose = loss, landmarks, init, verbose
+        self.tol, self.max_iter, self.random_state = tol, max_iter, random_state
 
     def fit(self, X: Any, y: Any = None) -> Self:
         """Learn to reconstruct the rows of X. `y` is ignored."""
@@ -173,23 +222,16 @@ class KernelAutoencoder(KernelNetwork):
         given, X = X, self._check_rows(X, feature_kernel)
         sample = self._choose_rows(X.shape[0], len(kernels), wide_outputs=not plain)
 
-        self.feature_kernel_ = self.mean_ = self.anchors_ = self.anchor_root_ = self.candidates_ = (
-            None
-        )
-        if plain:
-            X = dense(X)
-            self.loss_ = resolve_loss(self.loss, X, np.ones(len(X)))
-            self.mean_ = best_constant(self.loss_, X)
-            V = X - self.mean_
-        else:
-            self.feature_kernel_ = feature_kernel.resolve(X[sample])
-            V, anchors, self.anchor_root_ = self._span(self.feature_kernel_, X)
-            self.anchors_, self.candidates_ = X[anchors], distinct_items(given, "X")
-            self.loss_ = resolve_loss(self.loss, V, np.ones(len(V)), spread(V[sample]))
-        on_images = not plain and sees_only_products(kernels[0])
-        inputs = with_remainder(V, self.feature_kernel_.diag(X)) if on_images else X
-        kernels[0] = resolve_first(kernels[0], inputs[sample], coordinates=on_images)
-        self._fit_layers(inputs, V, kernels, alphas, before + after, len(before))
+        self.feature_kernel_ = None if plain else feature_kernel.resolve(X[sample])
+        self.candidates_ = None if plain else distinct_items(given, "X")
+        V = self._fit_outputs(self.feature_kernel_, X, sample)
+        self.mean_ = best_constant(self.loss_, V) if plain else None
+        X, V = (V, V - self.mean_) if plain else (X, V)
+        if on_images := not plain and sees_only_products(kernels[0]):
+            X = with_remainder(V, self.feature_kernel_.diag(X))
+            V = X[:, :-1]  # a view, which frees one n × n matrix
+        kernels[0] = resolve_first(kernels[0], X[sample], coordinates=on_images)
+        self._fit_layers(X, V, kernels, alphas, before + after, len(before))
         return self
 
     def transform(self, X: Any) -> Array:
@@ -202,56 +244,12 @@ class KernelAutoencoder(KernelNetwork):
         With `candidates`, return the one nearest to each reconstruction. They are one list for
         all codes or one list for each, and with a feature kernel they default to the training rows.
         """
-        check_is_fitted(self)
-        refuse_dask(type(self).__name__, Z)
-        Z = check_array(Z, dtype=np.float64, input_name="Z")
-        if Z.shape[1] != self._n_features_out:
-            raise ValueError(
-                f"Z has {Z.shape[1]} columns, and a code has {self._n_features_out}; pass what "
-                "transform returns."
-            )
-        shift = 0.0 if self.mean_ is None else self.mean_
-        parts = batches(len(Z), 4 * self.coefs_[-1].shape[1])
-        rebuilt = (self._forward("decoder", Z[part]) + shift for part in parts)
-        if self.feature_kernel_ is not None:
-            decoder = Decoder(
-                self.feature_kernel_, self.candidates_, self.anchors_, self.anchor_root_
-            )
-        elif candidates is not None:
-            decoder = Decoder(Linear(), self.mean_[None])
-        else:
-            return np.concatenate(list(rebuilt))
-        return decode(decoder, rebuilt, len(Z), candidates)
+        return self._decode(Z, candidates)
 
     def reconstruction_error(self, X: Any) -> Array:
         """Return each row's squared distance from its reconstruction. Anomalies score high."""
-        errors = []
-        for codes, images in self._encode(X):
-            rebuilt = self._forward("decoder", codes)
-            images[:, : rebuilt.shape[1]] -= rebuilt
-            errors.append(row_dots(images, images))
-        return np.concatenate(errors)
+        return np.concatenate([self._errors(codes, images) for codes, images in self._encode(X)])
 
     def score(self, X: Any, y: Any = None) -> float:
         """Return minus the mean reconstruction error. It cannot compare two feature kernels."""
         return -float(self.reconstruction_error(X).mean())
-
-    def _images(self, X: Rows) -> Array:
-        """Return what the rows should be rebuilt as."""
-        if (kernel := self.feature_kernel_) is None:
-            return dense(X) - self.mean_
-        return with_remainder(
-            coordinates(kernel, self.anchors_, self.anchor_root_, X), kernel.diag(X)
-        )
-
-    def _encode(self, X: Any) -> Iterator[tuple[Array, Array]]:
-        """Yield the codes and the images of each batch of rows."""
-        check_is_fitted(self)
-        plain = self.feature_kernel_ is None
-        like = self.centres_[0] if plain else self.anchors_
-        X = self._check_rows(X, Linear() if plain else self.feature_kernel_, like=like)
-        on_images = not plain and sees_only_products(self._kernels("encoder")[0])
-        for batch in batches(X.shape[0], 6 * max(max(coef.shape) for coef in self.coefs_)):
-            rows = dense(X[batch]) if plain else X[batch]
-            images = self._images(rows)
-            yield self._forward("encoder", images if on_images else rows), images

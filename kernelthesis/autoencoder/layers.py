@@ -103,13 +103,13 @@ def pull_back(kernel: Kernel, Z: Array, centres: Indices, K: Array, Gamma: Array
     E[centres] += at_centres
     return E
 
-# %% ../../nbs/1_autoencoders/01_layers.ipynb #b47582b8
+# %% ../../nbs/1_autoencoders/01_layers.ipynb #08e295b1
 class LastLayer(NamedTuple):
     """The best last layer for given inputs Z. It maps z to kernel(z, Z[centres]) @ coef."""
 
     centres: Indices
     coef: Array
-    solution: Solution  # its objective is the layer's share of P, and its coef is W
+    solution: Solution  # its objective is the layer's share of P, and its coef a multiple of W
     gradient: Array  # of that objective, in Z
 
 
@@ -117,9 +117,8 @@ def ridge_layer(layer: Layer, V: Array, Z: Array) -> LastLayer:
     """Fit the last layer from Z to V under the squared loss."""
     K, rows = layer.kernel(Z), np.arange(len(Z))
     coef = cholesky_solve(shifted_cholesky(K, layer.alpha), V)
-    W = layer.alpha * coef
-    value = inner(V, W) / 2
-    solution = Solution(coef=W, objective=value, certificate=0.0, n_iter=1, converged=True)
+    value = layer.alpha * inner(V, coef) / 2
+    solution = Solution(coef=coef, objective=value, certificate=0.0, n_iter=1, converged=True)
     gradient = -layer.alpha / 2 * pull_back(layer.kernel, Z, rows, K, outer_gram(coef))
     return LastLayer(rows, coef, solution, gradient)
 

@@ -5,14 +5,14 @@
 # %% auto #0
 __all__ = ['DeepIOKR']
 
-# %% ../../nbs/1_autoencoders/07_deep_iokr.ipynb #bae42ecf
+# %% ../../nbs/1_autoencoders/07_deep_iokr.ipynb #f1db92ba
 from collections.abc import Iterator, Sequence
 from typing import Any, Self
 
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
-from .base import KernelNetwork, check_sizes, resolve_first, spread
+from .base import KernelNetwork, check_sizes, resolve_first
 from .defaults import best_constant
 from ..checks import check_weights
 from kernelthesis.decoding import (
@@ -25,14 +25,52 @@ from kernelthesis.decoding import (
     distinct_items,
     kernel_rows,
 )
-from ..duality.estimator import check_lengths, resolve_loss
+from ..duality.estimator import check_lengths
 from ..kernels import Linear, Precomputed, as_kernel
 from ..linalg import batches
 from ..rows import dense
 from ..solution import Array
 
-# %% ../../nbs/1_autoencoders/07_deep_iokr.ipynb #7c547642
-class DeepIOKR(KernelNetwork):
+# %% ../../nbs/1_autoencoders/07_deep_iokr.ipynb #f97bd8e6
+class _Supervised(KernelNetwork):
+    """Fits the layers to outputs of any kind, and hands their predictions to the decoder."""
+
+    _supervised = True
+
+    def _fit_supervised(self, X: Any, y: Any, sizes: list[int]) -> None:
+        if y is None:
+            raise ValueError("DeepIOKR requires y to be passed, but the target y is None.")
+        kernels, alphas = self._read_layers(len(sizes), 1)
+        kernel = as_kernel(self.output_kernel, "output_kernel")
+        X, Y = self._check_rows(X, kernels[0]), kernel_rows(kernel, as_items(y))
+        check_lengths(X, Y)
+        plain = isinstance(kernel, Linear)
+        sample = self._choose_rows(X.shape[0], len(kernels), wide_outputs=not plain)
+
+        self.output_kernel_, self.candidates_ = kernel.resolve(Y[sample]), distinct_items(y)
+        V = self._fit_outputs(None if plain else self.output_kernel_, Y, sample)
+        self.intercept_ = best_constant(self.loss_, V)
+        V = V - self.intercept_
+
+        if self._precomputed:
+            kernels[0], X = Precomputed(dense(X)), np.arange(len(V))
+        kernels[0] = resolve_first(kernels[0], X[sample])
+        self._fit_layers(X, V, kernels, alphas, sizes, len(sizes))
+
+    def _predictions(self, X: Any) -> tuple[Decoder, Iterator[Array], int]:
+        Z = np.asarray(self.transform(X))  # a frame, under `set_output`
+        decoder = Decoder(self.output_kernel_, self.candidates_, self.anchors_, self.anchor_root_)
+        parts = batches(len(Z), 4 * len(self.intercept_))
+        return decoder, (self._forward("decoder", Z[p]) + self.intercept_ for p in parts), len(Z)
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.pairwise = self._precomputed
+        tags.target_tags.required = tags.target_tags.multi_output = True
+        return tags
+
+# %% ../../nbs/1_autoencoders/07_deep_iokr.ipynb #d8bd72c3
+class DeepIOKR(_Supervised):
     """Structured prediction through a stack of kernel layers, which learns a code on the way.
 
     Minimises Σ_i f(‖h_L ∘ … ∘ h_1(x_i) + b − φ(y_i)‖) + Σ_l (alpha_l/2)·‖h_l‖², where φ is the
@@ -91,10 +129,6 @@ class DeepIOKR(KernelNetwork):
     (6, 1)
     """
 
-    _supervised = True
-    anchors_: Any
-    anchor_root_: Any
-
     def __init__(
         self,
         hidden_sizes: Sequence[int] = (10,),
@@ -123,30 +157,7 @@ class DeepIOKR(KernelNetwork):
         """Learn to predict the outputs y from the inputs X."""
         if not (sizes := check_sizes("hidden_sizes", self.hidden_sizes)):
             raise ValueError("hidden_sizes is empty; give one size at least, or use IOKR.")
-        if y is None:
-            raise ValueError("DeepIOKR requires y to be passed, but the target y is None.")
-        kernels, alphas = self._read_layers(len(sizes), 1)
-        kernel = as_kernel(self.output_kernel, "output_kernel")
-        X, Y = self._check_rows(X, kernels[0]), kernel_rows(kernel, as_items(y))
-        check_lengths(X, Y)
-        plain = isinstance(kernel, Linear)
-        sample = self._choose_rows(X.shape[0], len(kernels), wide_outputs=not plain)
-
-        self.output_kernel_, self.candidates_ = kernel.resolve(Y[sample]), distinct_items(y)
-        if plain:
-            V, self.anchors_, self.anchor_root_ = dense(Y), None, None
-        else:
-            V, anchors, self.anchor_root_ = self._span(self.output_kernel_, Y)
-            self.anchors_ = Y[anchors]
-        distance = None if plain else spread(V[sample])
-        self.loss_ = resolve_loss(self.loss, V, np.ones(len(V)), distance)
-        self.intercept_ = best_constant(self.loss_, V)
-        V = V - self.intercept_
-
-        if self._precomputed:
-            kernels[0], X = Precomputed(dense(X)), np.arange(len(V))
-        kernels[0] = resolve_first(kernels[0], X[sample])
-        self._fit_layers(X, V, kernels, alphas, sizes, len(sizes))
+        self._fit_supervised(X, y, sizes)
         return self
 
     def transform(self, X: Any) -> Array:
@@ -179,15 +190,3 @@ class DeepIOKR(KernelNetwork):
         decoded = self.predict(X)
         weights = check_weights(sample_weight, decoded.shape[0])
         return decoded_score(self.output_kernel_, y, decoded, weights)
-
-    def _predictions(self, X: Any) -> tuple[Decoder, Iterator[Array], int]:
-        Z = np.asarray(self.transform(X))  # a frame, under `set_output`
-        decoder = Decoder(self.output_kernel_, self.candidates_, self.anchors_, self.anchor_root_)
-        parts = batches(len(Z), 4 * len(self.intercept_))
-        return decoder, (self._forward("decoder", Z[p]) + self.intercept_ for p in parts), len(Z)
-
-    def __sklearn_tags__(self) -> Any:
-        tags = super().__sklearn_tags__()
-        tags.input_tags.pairwise = self._precomputed
-        tags.target_tags.required = tags.target_tags.multi_output = True
-        return tags

@@ -110,14 +110,15 @@ def sweep_epsilon(train: Array, test: Array, epsilons: Array) -> Array:
         results.append((-model.score(test), 1 - len(model.support_) / len(train)))
     return np.transpose(results).reshape(2, len(PENALTIES), -1)
 
-# %% ../../nbs/5_experiments/11_autoencoder.ipynb #ff0002e9
+# %% ../../nbs/5_experiments/11_autoencoder.ipynb #41f828a1
 @styled
 def _draw(
     split: tuple[Array, Array, Indices], rebuilt: dict[str, Array], epsilons: Array, sweeps: Array
 ) -> Figure:
     train, test, labels = split
     figure = Figure(figsize=(7.5, 7.6))
-    maps, strips, trade = figure.subfigures(3, height_ratios=[1.15, 1, 0.95])
+    grid = figure.add_gridspec(3, height_ratios=[1.15, 1, 0.95])
+    maps, strips, trade = (figure.add_subfigure(grid[row]) for row in range(3))
     models = {"PCA": PCA(2), "kernel autoencoder": KernelAutoencoder(2)}
     for ax, (name, model) in zip(maps.subplots(1, 2), models.items(), strict=True):
         codes = model.fit(train).transform(test[:800])
