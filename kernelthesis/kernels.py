@@ -293,7 +293,7 @@ def _count_vectors(bags: Iterable[Iterable[Any]], n_left: int) -> tuple[Rows, Ro
 def _chain(A: Rows, B: Rows | None) -> list[Any]:
     return [*A, *(() if B is None else B)]
 
-# %% ../nbs/0_foundations/01_kernels.ipynb #b870a307
+# %% ../nbs/0_foundations/01_kernels.ipynb #94c987ea
 class Tanimoto(Kernel):
     """The overlap |a ∩ b| / |a ∪ b| of Python sets, bit vectors or vectors of counts.
 
@@ -314,6 +314,10 @@ class Tanimoto(Kernel):
             raise ValueError(
                 "Tanimoto takes sets or vectors. For SMILES, use kernelthesis.chem.Morgan(), "
                 "which is this kernel on their fingerprints."
+            )
+        if holds_objects(A) and isinstance(A[0], list | tuple) and len(set(map(len, A))) > 1:
+            raise ValueError(
+                "Tanimoto got lists of different lengths; if they hold labels, pass sets."
             )
         if holds_objects(A) and isinstance(A[0], set | frozenset):
             A, B = _count_vectors(_chain(A, B), len(A))

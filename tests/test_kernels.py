@@ -170,6 +170,7 @@ def test_a_callable_gets_its_objects_and_keeps_its_result():
         (lambda: Spectrum()("word"), "sequence of items"),
         (lambda: Spectrum()(["word", None]), "row 1"),
         (lambda: Tanimoto()(["CCO"]), "fingerprints"),
+        (lambda: Tanimoto()([[1, 2], [3]]), "pass sets"),
         (lambda: Integral(Linear(), [0, 2, 1])([[1, 2, 3]]), "grid must increase"),
         (lambda: Precomputed(np.eye(2))([2]), "from 0 to 1"),
         (lambda: Precomputed(np.ones((2, 3)))([0]), "square"),

@@ -11,7 +11,7 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from kernelthesis import OVKRegressor
 from kernelthesis.kernels import Gaussian, Precomputed
-from kernelthesis.losses import EpsilonSVR, Huber, RadialLoss
+from kernelthesis.losses import EpsilonSVR, Huber, Insensitive, RadialLoss
 
 rng = np.random.default_rng(0)
 X = rng.normal(size=(60, 3))
@@ -146,3 +146,8 @@ def test_prediction_runs_in_batches():
     with sklearn.config_context(working_memory=0.5):
         assert_allclose(model.predict(many)[-60:], model.predict(X))
     assert 8 * max(sizes) <= 2**19
+
+
+def test_a_name_inside_an_envelope_gets_the_usual_default():
+    nested = OVKRegressor(loss=Insensitive("huber", 0.1)).fit(X, Y).loss_.loss
+    assert nested.kappa == OVKRegressor(loss="huber").fit(X, Y).loss_.kappa

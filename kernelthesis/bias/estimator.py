@@ -40,7 +40,7 @@ def _mixture_weights(bias: Array, log: bool, sizes: Array, log_normalizers: Arra
         )
     return len(bias) * softmax(-log_mixture)
 
-# %% ../../nbs/4_sample_bias/04_learning.ipynb #1eab6236
+# %% ../../nbs/4_sample_bias/04_learning.ipynb #ed3c3a96
 def _weight_arguments(estimator: Any) -> list[str]:
     """Name the arguments of `estimator.fit` that carry sample weights, with routing off."""
     if isinstance(estimator, Pipeline):
@@ -51,6 +51,12 @@ def _weight_arguments(estimator: Any) -> list[str]:
         return [argument for step in steps for argument in step] if steps[-1] else []
     if not hasattr(estimator, "fit"):  # "passthrough"
         return []
+    named = getattr(estimator, "estimators", [])
+    members = [entry[1] for entry in named if isinstance(entry, tuple | list)]
+    if any(
+        _weight_arguments(member) != ["sample_weight"] for member in members if member != "drop"
+    ):
+        return []
     if has_fit_parameter(estimator, "sample_weight"):
         return ["sample_weight"]
     # Searches, voters and target transformers hand their keywords to what they wrap.
@@ -58,8 +64,7 @@ def _weight_arguments(estimator: Any) -> list[str]:
         for attribute in ("estimator", "regressor"):
             if hasattr(estimator, attribute):
                 return _weight_arguments(getattr(estimator, attribute))
-        members = [member for _, member, *_ in getattr(estimator, "estimators", [])]
-        if members and all(_weight_arguments(m) == ["sample_weight"] for m in members):
+        if members:
             return ["sample_weight"]
     return []
 

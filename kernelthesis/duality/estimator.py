@@ -30,11 +30,12 @@ from ..operators import SumOfSeparable, resolve_operator, separable_terms, term_
 from ..rows import Rows, dense
 from ..solution import Array, Indices, Solution, warn_unless_converged
 
-# %% ../../nbs/2_duality/05_estimator.ipynb #8adc4005
+# %% ../../nbs/2_duality/05_estimator.ipynb #f1da38b7
 def resolve_loss(loss: Any, V: Array, weights: Array, spread: float | None = None) -> RadialLoss:
     """Return the radial loss with its thresholds chosen, from V unless `spread` is known."""
     radial = as_radial_loss(loss)
-    if spread is None and any(value is None for value in radial.get_params().values()):
+    # A name inside an envelope hides its own parameters.
+    if spread is None and any(isinstance(v, str | None) for v in radial.get_params().values()):
         spread = median_distance(V, weights)
     radial = radial.resolve(spread or float(np.linalg.norm(V[0])) or 1.0)
     radial.value(np.zeros(1))  # an impossible parameter fails here, before any work
@@ -49,7 +50,7 @@ def resolve_kernel(kernel: Kernel, X: Rows, weights: Array, intercept: bool) -> 
             return Linear(origin=mean)
     return kernel
 
-# %% ../../nbs/2_duality/05_estimator.ipynb #9f064c40
+# %% ../../nbs/2_duality/05_estimator.ipynb #631309e6
 class DualEstimator(KernelEstimator):
     """The base of the estimators that fit h(x) + b to coordinates through the dual."""
 
@@ -122,7 +123,7 @@ class DualEstimator(KernelEstimator):
         n_grams = 2 if self.operator is None else 3
         if isinstance(self.operator, SumOfSeparable):
             n_grams += len(term_kernels(self.operator))
-        check_memory(n_samples, n_grams + 16 * n_columns / n_samples)
+        check_memory(n_samples, n_grams + 22 * n_columns / n_samples)
 
     def _fit_dual(
         self, X: Rows, V: Array, weights: Array, fit_intercept: bool, spread: float | None = None
@@ -185,7 +186,12 @@ class DualEstimator(KernelEstimator):
     def _store_certificate(self, solution: Solution) -> None:
         self.intercept_: Any = solution.intercept
         self.dual_gap_, self.n_iter_ = solution.certificate, solution.n_iter
-        warn_unless_converged(solution, "relative duality gap", "raise max_iter, tol or alpha")
+        remedy = "raise max_iter, tol or alpha"
+        if np.isinf(solution.certificate):
+            remedy = (
+                "the loss overflows on these outputs, so raise its scale or choose a gentler one"
+            )
+        warn_unless_converged(solution, "relative duality gap", remedy)
 
     def _new_inputs(self, X: Any) -> Rows:
         return self._inputs(X, like=self.X_fit_)

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['LandmarkProblem', 'solve_by_streaming']
 
-# %% ../../nbs/2_duality/13_landmarks.ipynb #a2adfb5e
+# %% ../../nbs/2_duality/13_landmarks.ipynb #927b5fa6
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
@@ -25,7 +25,14 @@ from kernelthesis.duality.problem import (
     robust_weights,
     row_gaps,
 )
-from .splitting import RELAXATION, adapted_steps, is_quadratic, starting_steps
+from kernelthesis.duality.splitting import (
+    RELAXATION,
+    adapted_steps,
+    is_quadratic,
+    nudged_steps,
+    refactoring_times,
+    starting_steps,
+)
 from ..gram import DenseGram, SeparableGram
 from ..linalg import inner, matmul, outer_gram, row_norms, triangular_solve
 from ..losses import RadialLoss, largest_slope
@@ -155,7 +162,7 @@ def _certify(
     pulled = (pulled[:, :-2] - np.outer(pulled[:, -2] + excess * pulled[:, -1], shift)) / shrink
     return _assess(problem.alpha, theta, ridge.gradient(theta, pulled, 0 * total), gap_sums)
 
-# %% ../../nbs/2_duality/13_landmarks.ipynb #080318bb
+# %% ../../nbs/2_duality/13_landmarks.ipynb #e7a086ee
 def _log_weights(batch: Batch) -> tuple[Batch, Sums]:
     """Sum the logarithms of the rows' weights ‖Z‖/(s‖R‖): unlike a median, their mean adds up."""
     pull, t, s = row_norms(batch.state["Z"]), row_norms(batch.state["R"]), batch.weights
@@ -166,8 +173,14 @@ def _log_weights(batch: Batch) -> tuple[Batch, Sums]:
 
 def _adapt(loss: RadialLoss, typical_weight: float, batch: Batch) -> tuple[Batch, Sums]:
     W, R, steps = (batch.state[name] for name in ("W", "R", "steps"))
-    steps = adapted_steps(loss, W + steps[:, None] * R, steps, batch.weights, typical_weight)
-    steps = np.minimum(steps, 1e6 * typical_weight * batch.weights)
+    X, s = W + steps[:, None] * R, batch.weights
+    if "floor" in batch.state:
+        steps = np.maximum(nudged_steps(loss, X, steps, s), batch.state["floor"])
+    else:
+        steps = adapted_steps(loss, X, steps, s, typical_weight)
+        batch = batch.updated(floor=1e-4 * steps)
+    # Larger steps would leave too few digits in the matrix of (4), which squares the features.
+    steps = np.minimum(steps, 1e3 * typical_weight * s)
     return batch.updated(steps=steps, images=[W - steps[:, None] * R], moves=[]), ()
 
 
@@ -175,7 +188,7 @@ def _square_root(A: Array) -> Array:
     values, vectors = eigh(A)
     return matmul(vectors * np.sqrt(np.maximum(values, 0)), vectors.T)
 
-# %% ../../nbs/2_duality/13_landmarks.ipynb #3158c866
+# %% ../../nbs/2_duality/13_landmarks.ipynb #a058194d
 def solve_by_streaming(
     problem: LandmarkProblem,
     rows: LocalBatches | DaskBatches,
@@ -194,8 +207,7 @@ def solve_by_streaming(
     ridge, products, totals = _RidgeStep(problem, A_root, sums), sums[1][:, :-1], sums[2][:-1]
     theta, b = ridge(ridge.gradient(np.zeros_like(products), products, totals), totals)
 
-    patience = max(8, len(root) // (4 * max(len(b), 16)))
-    refactor_at = [] if is_quadratic(problem.loss) else [patience * (2**k - 1) for k in range(1, 9)]
+    times = [] if is_quadratic(problem.loss) else refactoring_times(1.3 * len(root), len(b))
     mixer, mixing, history = Mixing(memory), np.ones(1), []
     images: list[tuple[Array, Array]] = []
     with progress(None, "splitting", verbose) as bar:
@@ -215,7 +227,7 @@ def solve_by_streaming(
                 if reached.strict_gap <= tol or iteration == max_iter:
                     break
 
-            if iteration in refactor_at and (logs := rows.sweep(_log_weights))[1] > 0:
+            if iteration in times and (logs := rows.sweep(_log_weights))[1] > 0:
                 rows.sweep(partial(_adapt, problem.loss, float(np.exp(logs[0] / logs[1]))))
                 ridge = _RidgeStep(problem, A_root, rows.sweep(normal_equations))
                 mixer, mixing, images = Mixing(memory), np.ones(1), []
