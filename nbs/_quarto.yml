@@ -19,8 +19,13 @@ website:
       - {section: III. Median-of-means, contents: 3_median_of_means/*.ipynb}
       - {section: IV. Biased samples, contents: 4_sample_bias/*.ipynb}
       - {section: Experiments, contents: 5_experiments/*.ipynb}
-      - {section: Benchmark suites, contents: 5_experiments/benchmarks/*.ipynb}
-      - {section: Plots, contents: 5_experiments/plots/*.ipynb}
+      - section: Under the hood
+        contents:
+          - {section: Foundations, contents: 0_foundations/internals/*.ipynb}
+          - {section: Regression, contents: 2_duality/internals/*.ipynb}
+          - {section: Biased samples, contents: 4_sample_bias/internals/*.ipynb}
+          - {section: Benchmark suites, contents: 5_experiments/benchmarks/*.ipynb}
+          - {section: Plots, contents: 5_experiments/plots/*.ipynb}
 
 lang: en-GB
 
