@@ -171,7 +171,7 @@ class _Layers(_Arguments):
             rows = outputs
         return rows
 
-# %% ../../nbs/1_autoencoders/10_base.ipynb #2f0b96fc
+# %% ../../nbs/1_autoencoders/10_base.ipynb #c2a6eed2
 class KernelNetwork(ClassNamePrefixFeaturesOutMixin, TransformerMixin, _Layers):
     """The base of the estimators that are made of kernel layers."""
 
@@ -205,7 +205,9 @@ class KernelNetwork(ClassNamePrefixFeaturesOutMixin, TransformerMixin, _Layers):
         warn_unless_converged(solution, "relative gradient norm", "raise max_iter or tol")
         warn_unless_converged(last.solution, "last layer's duality gap", "raise decoder_alpha")
 
-        first = triangular_solve(features[anchors], fitted.coefs[0], transpose=True)
+        first = fitted.coefs[0]
+        if features.any():  # a kernel that is zero on every row has no root to undo
+            first = triangular_solve(features[anchors], first, transpose=True)
         self.coefs_ = [first, *fitted.coefs[1:], last.coef]
         self.centres_ = [inputs[anchors], *(Z[centres] for Z in fitted.outputs[:-1])]
         self.centres_.append(fitted.outputs[-1][last.centres])
