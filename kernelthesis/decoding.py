@@ -58,7 +58,7 @@ def kernel_rows(kernel: Kernel, items: Items, name: str = "y") -> Rows:
     rows = np.array(rows.tolist()) if holds_objects(rows) else rows
     return as_vectors(rows[:, None] if rows.ndim == 1 else rows, name)
 
-# %% ../nbs/0_foundations/05_decoding.ipynb #49dce2a0
+# %% ../nbs/0_foundations/05_decoding.ipynb #704438cd
 @dataclass(frozen=True)
 class _Unhashable:
     item: Any
@@ -68,8 +68,8 @@ class _Unhashable:
 
 
 def _key(item: Any) -> Hashable:
-    if isinstance(item, np.ndarray):
-        item = item.tolist()
+    if hasattr(item, "__array__") or sparse.issparse(item):  # their == gives no single answer
+        item = np.asarray(dense(item)).tolist()
     if isinstance(item, set):
         return frozenset(item)
     if isinstance(item, list | tuple):

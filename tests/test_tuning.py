@@ -231,12 +231,46 @@ def test_weight_zero_removes_a_row_and_nothing_is_changed():
     assert kernel.gamma is loss.kappa is None
 
 
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"loss": "huber"},
+        {"kernel": "precomputed"},
+        {"kernel": Spectrum(2)},
+        {"operator": SumOfSeparable([("linear", A), (KERNEL, None)]), "alphas": [0.01, 1.0]},
+    ],
+)
+def test_copies_in_any_order_leave_together_like_a_weight(options):
+    (X, Y, _), rng = sample(20), np.random.default_rng(0)
+    X[1], Y[3], counts = X[0], Y[2], rng.integers(1, 4, 20)  # half a match is not a copy
+    if isinstance(options.get("kernel"), Spectrum):
+        X = np.array(["".join(rng.choice(list("abc"), 12)) for _ in X])
+    copies = rng.permutation(np.repeat(np.arange(20), counts))
+    form = KERNEL if options.get("kernel") == "precomputed" else np.asarray
+    search = OVKRegressorCV(**{"loss": "squared"} | options)
+    weighted = clone(search).fit(form(X), Y, counts)
+    repeated = clone(search).fit(form(X[copies]), Y[copies])
+    assert repeated.alpha_ == pytest.approx(weighted.alpha_)
+    assert repeated.cv_error_ == pytest.approx(weighted.cv_error_, rel=1e-4)
+    expected = weighted.predict(form(X))[copies]
+    np.testing.assert_allclose(repeated.predict(form(X[copies])), expected, atol=1e-3)
+
+
+def test_only_whole_copies_leave_together():
+    X, Y, s = sample(12)
+    X[1], Y[3] = X[0], Y[2]
+    expected = refitted_error(OVKRegressor(kernel=KERNEL), X, Y, s, LeaveOneOut().split(X))
+    for kernel, data in (KERNEL, X), ("precomputed", KERNEL(X)):
+        search = OVKRegressorCV(kernel=kernel, loss="squared", alphas=[1.0]).fit(data, Y, s)
+        assert search.cv_error_ == pytest.approx(expected)
+
+
 @pytest.mark.parametrize("loss", ["squared", "huber", "epsilon_ridge", "epsilon_svr"])
 def test_degenerate_data_gives_a_finite_model(loss):
     X, Y, _ = sample(8)
     search = OVKRegressorCV(loss=loss)
     np.testing.assert_allclose(search.fit(X, np.full(8, 3.0)).predict(X), 3.0)
-    for inputs, outputs in (np.ones_like(X), Y), (X[:2], Y[:2]):
+    for inputs, outputs in (np.ones_like(X), Y), (X[:2], Y[:2]), (X[[0, 0]], Y[[0, 0]]):
         assert np.abs(search.fit(inputs, outputs).predict(inputs)).max() <= 2 * np.abs(Y).max()
         assert np.isfinite(search.cv_results_["error"]).all()
 

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['OVKRegressorCV']
 
-# %% ../../nbs/2_duality/10_tuning.ipynb #5e4c0b1c
+# %% ../../nbs/2_duality/10_tuning.ipynb #867fd7d0
 import warnings
 from collections.abc import Callable
 from functools import partial, reduce
@@ -16,7 +16,7 @@ from typing import Any, Self
 import numpy as np
 from sklearn import get_config
 from sklearn.exceptions import ConvergenceWarning
-from sklearn.model_selection import GroupKFold, KFold, check_cv
+from sklearn.model_selection import GroupKFold, PredefinedSplit, check_cv
 
 from kernelthesis.checks import (
     check_choice,
@@ -26,6 +26,7 @@ from kernelthesis.checks import (
     check_weights,
     refuse_dask,
 )
+from ..decoding import distinct
 from ..distances import median_distance
 from .estimator import check_lengths, resolve_loss
 from .held_out import DenseDesign, Design, LandmarkDesign, Validator
@@ -33,7 +34,7 @@ from .regression import OVKRegressor, check_targets
 from .search import Search, Trial, narrowed, open_gammas
 from ..kernels import Kernel, Precomputed
 from ..landmarks import choose_landmarks
-from ..linalg import triangular_solve
+from ..linalg import batches, triangular_solve
 from ..losses import LOSS_NAMES, Power, RadialLoss, as_radial_loss
 from ..operators import Separable, SumOfSeparable, separable_terms, term_kernels
 from ..outputs import coordinates, span
@@ -80,6 +81,38 @@ def _folds(cv: Any, X: Rows, y: Array, groups: Any, rows: Indices) -> list[tuple
             "an earlier fit has used it up: pass a list or a splitter."
         )
     return folds
+
+# %% ../../nbs/2_duality/10_tuning.ipynb #40fbfdd9
+def _first_alike(K: Rows, rows: Indices) -> Indices:
+    """Return the first of `rows` with the same features as each, as far as a Gram matrix shows."""
+    norms, first = K.diagonal()[rows], np.empty_like(rows)
+    for block in batches(len(rows), 4 * len(rows)):
+        products = dense(K[np.ix_(rows[block], rows)])
+        first[block] = np.argmax(2 * products >= (1 - 1e-13) * (norms[block, None] + norms), axis=1)
+    return first
+
+
+def _merge_copies(X: Rows, y: Array, s: Array, rows: Indices, gram: bool) -> tuple[Indices, Array]:
+    """Return one of `rows` for each distinct pair (x, y), sorted by y, and the weights of these."""
+    outputs, inputs = distinct(y[rows])[1], np.zeros_like(rows)
+    if (tied := np.bincount(outputs)[outputs] > 1).any():
+        inputs[tied] = _first_alike(X, rows[tied]) if gram else distinct(X[rows[tied]])[1]
+    first, position = distinct(np.column_stack([outputs, inputs]))
+    if len(first) == 1:  # nothing would be left to fit
+        return rows, s
+    return rows[first], np.bincount(rows[first][position], s[rows], len(s)).astype(float)
+
+
+def _validation(
+    search: Any, X: Rows, y: Array, s: Array, groups: Any, rows: Indices
+) -> tuple[Indices, Array, list[tuple[Indices, Indices]] | None]:
+    """Return the rows of a search, in order, the weights, and the folds if it needs any."""
+    if search.cv is not None or groups is not None:
+        return rows, s, _folds(search.cv, X, y, groups, rows)
+    rows, s = _merge_copies(X, y, s, rows, search._precomputed)
+    if not isinstance(search.operator, SumOfSeparable):
+        return np.sort(rows), s, None
+    return np.sort(rows), s, list(PredefinedSplit(np.argsort(rows) % 5).split())
 
 # %% ../../nbs/2_duality/10_tuning.ipynb #f5896810
 def _winner(trials: list[Trial]) -> int:
@@ -194,7 +227,7 @@ def _results(tried: list[tuple[dict[str, Any], Trial]]) -> dict[str, Any]:
         "dual_gap": np.array([trial.gap for _, trial in tried]),
     }
 
-# %% ../../nbs/2_duality/10_tuning.ipynb #27aacf25
+# %% ../../nbs/2_duality/10_tuning.ipynb #ce4ad509
 class OVKRegressorCV(OVKRegressor):
     """`OVKRegressor` that chooses its own alpha, bandwidth and threshold.
 
@@ -212,7 +245,8 @@ class OVKRegressorCV(OVKRegressor):
     cv : int, splitter or list of (train, test), optional
         Folds, as in scikit-learn. By default each row is left out in turn, without refitting:
         exactly under the squared loss, and by one Newton step under the others. With `groups` or
-        `SumOfSeparable` the default is five folds.
+        `SumOfSeparable` the default is five folds. Unless you give `cv` or `groups`, rows with the
+        same input and the same output leave together, so weight 2 equals repeating a row.
     criterion : "distance", radial loss or name, default="distance"
         What a held-out residual costs. The default resists outliers. "squared", which is half the
         squared distance, suits clean data on which you want the best mean squared error.
@@ -287,16 +321,13 @@ class OVKRegressorCV(OVKRegressor):
             "max_iter": check_count("max_iter", self.max_iter),
         }
         rows, landmarks = _rows_and_landmarks(self, weights, y[0].size)
-        cv = self.cv
-        if cv is None and groups is None and isinstance(self.operator, SumOfSeparable):
-            cv = KFold(min(5, len(y)), shuffle=True, random_state=0)
-        folds = None if cv is None and groups is None else _folds(cv, X, y, groups, rows)
+        rows, merged, folds = _validation(self, X, y, weights, groups, rows)
 
         model = partial(OVKRegressor, operator=self.operator, landmarks=landmarks, **options)
         # A walk should give up early on a hard candidate, and leave its winner iterations to spare.
         budget = {"max_iter": -(-self.max_iter // 3)} if self.alphas is None else {}
-        validator = Validator(weights[rows], folds, **options | budget)
-        tried = _try_all(self, model, validator, (X, y.reshape(len(y), -1), weights, rows))
+        validator = Validator(merged[rows], folds, **options | budget)
+        tried = _try_all(self, model, validator, (X, y.reshape(len(y), -1), merged, rows))
         settings, best = tried[_winner([trial for _, trial in tried])]
         fitted = vars(model(**settings, loss=best.loss, alpha=best.alpha).fit(X, y, weights))
         self.__dict__.update({name: value for name, value in fitted.items() if name.endswith("_")})
