@@ -235,7 +235,23 @@ def test_impossible_settings_are_named(settings, message):
         KernelAutoencoder(**settings).fit(X)
 
 
+@pytest.mark.parametrize("name", ["feature_kernel", "encoder_kernel", "decoder_kernel"])
+def test_an_overflowing_kernel_is_named(name):
+    with pytest.raises(ValueError, match="overflows"):
+        KernelAutoencoder(**{name: Polynomial(9, 1.0)}).fit(1e60 * X)
+
+
+def test_a_pipeline_scores_with_routing_and_weights_count():
+    with config_context(enable_metadata_routing=True):
+        pipeline = make_pipeline(KernelAutoencoder()).fit(X)
+        assert pipeline.score(NEW) == pipeline[0].score(NEW)
+    weighted = pipeline[0].score(NEW[:3], sample_weight=[2, 1, 0])
+    assert_allclose(weighted, pipeline[0].score(NEW[[0, 0, 1]]))
+
+
 def test_impossible_data_is_named():
+    with pytest.raises(ValueError, match="Give a feature_kernel"):
+        KernelAutoencoder().fit(["banana", "cherry"])
     with pytest.raises(ValueError, match="landmarks"):
         KernelAutoencoder().fit(np.zeros((1_000_000, 1)))
     with pytest.raises(ValueError, match="Z has 3 columns"):

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['check_sizes', 'per_layer', 'spread', 'resolve_first', 'KernelNetwork']
 
-# %% ../../nbs/1_autoencoders/10_base.ipynb #5d6aa7f3
+# %% ../../nbs/1_autoencoders/10_base.ipynb #efa2b3aa
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 
-from .defaults import RULE, plan_network
+from .defaults import RULE, check_height, plan_network
 from .landmarks import LandmarkLayer, landmark_span
 from .layers import LastLayer, Layer, ridge_layer
 from .robust import DualLayer
@@ -115,7 +115,7 @@ class _Arguments(KernelEstimator):
         self.landmark_indices_ = landmarks
         return default_sample(landmarks, n_rows)
 
-# %% ../../nbs/1_autoencoders/10_base.ipynb #75bf963a
+# %% ../../nbs/1_autoencoders/10_base.ipynb #212cfa58
 class _Layers(_Arguments):
     """Builds the parts of a network, and passes rows through a fitted one."""
 
@@ -129,9 +129,13 @@ class _Layers(_Arguments):
 
     def _span(self, kernel: Kernel, rows: Rows) -> Span:
         """Return the coordinates of `rows` in the feature space of `kernel`."""
-        if self.landmark_indices_ is None:
-            return span(kernel, rows)
-        return landmark_span(kernel, rows, self._centres(rows.shape[0]))
+        with np.errstate(over="ignore", invalid="ignore"):
+            if self.landmark_indices_ is None:
+                found = span(kernel, rows)
+            else:
+                found = landmark_span(kernel, rows, self._centres(rows.shape[0]))
+        check_height(kernel, found.coordinates)
+        return found
 
     def _fit_outputs(self, kernel: Kernel | None, rows: Rows, sample: Indices) -> Array:
         """Return the coordinates V of the outputs, and resolve the loss on them."""

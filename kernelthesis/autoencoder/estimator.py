@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['with_remainder', 'sees_only_products', 'KernelAutoencoder']
 
-# %% ../../nbs/1_autoencoders/03_autoencoder.ipynb #b4391e2e
+# %% ../../nbs/1_autoencoders/03_autoencoder.ipynb #b09b2c28
 from collections.abc import Iterator, Sequence
 from typing import Any, Self
 
@@ -15,7 +15,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from .base import KernelNetwork, check_sizes, resolve_first
 from .defaults import best_constant
-from ..checks import check_count, refuse_dask
+from ..checks import check_count, check_weights, refuse_dask
 from ..decoding import Decoder, decode, distinct_items
 from kernelthesis.kernels import (
     Gaussian,
@@ -48,13 +48,26 @@ def sees_only_products(kernel: Kernel) -> bool:
         return kernel.base is None
     return isinstance(kernel, Polynomial) or (isinstance(kernel, Linear) and kernel.origin is None)
 
-# %% ../../nbs/1_autoencoders/03_autoencoder.ipynb #e66e26b8
+# %% ../../nbs/1_autoencoders/03_autoencoder.ipynb #34b66f05
 class _Reconstruction(KernelNetwork):
     """Turns rows into codes and images, and codes back into rows."""
 
     feature_kernel_: Any
     mean_: Any
     candidates_: Any
+
+    def _kernel_for(self, X: Any) -> Kernel:
+        """Return the kernel that decides what form the training rows take."""
+        if self.feature_kernel is not None:
+            return as_kernel(self.feature_kernel, "feature_kernel")
+        refuse_dask(type(self).__name__, X)
+        listed = isinstance(X, list | tuple) or getattr(X, "ndim", None) == 1
+        if listed and isinstance(first := next(iter(X), None), str | set | frozenset):
+            raise ValueError(
+                f"X holds objects such as {first!r}, which are not vectors. Give a feature_kernel "
+                "for them, such as Spectrum() for strings or Tanimoto() for sets."
+            )
+        return Linear()
 
     def _images(self, X: Rows) -> Array:
         """Return what the rows should be rebuilt as."""
@@ -104,7 +117,7 @@ class _Reconstruction(KernelNetwork):
             return np.concatenate(list(rebuilt))
         return decode(decoder, rebuilt, len(Z), candidates)
 
-# %% ../../nbs/1_autoencoders/03_autoencoder.ipynb #31b10933
+# %% ../../nbs/1_autoencoders/03_autoencoder.ipynb #c82b80d4
 class KernelAutoencoder(_Reconstruction):
     """An autoencoder made of kernel layers, for vectors or for any objects that have a kernel.
 
@@ -218,7 +231,7 @@ class KernelAutoencoder(_Reconstruction):
         after = check_sizes("decoder_sizes", self.decoder_sizes)
         kernels, alphas = self._read_layers(len(before), len(after) + 1)
         plain = self.feature_kernel is None
-        feature_kernel = Linear() if plain else as_kernel(self.feature_kernel, "feature_kernel")
+        feature_kernel = self._kernel_for(X)
         given, X = X, self._check_rows(X, feature_kernel)
         sample = self._choose_rows(X.shape[0], len(kernels), wide_outputs=not plain)
 
@@ -250,6 +263,7 @@ class KernelAutoencoder(_Reconstruction):
         """Return each row's squared distance from its reconstruction. Anomalies score high."""
         return np.concatenate([self._errors(codes, images) for codes, images in self._encode(X)])
 
-    def score(self, X: Any, y: Any = None) -> float:
+    def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
         """Return minus the mean reconstruction error. It cannot compare two feature kernels."""
-        return -float(self.reconstruction_error(X).mean())
+        errors = self.reconstruction_error(X)
+        return -float(np.average(errors, weights=check_weights(sample_weight, len(errors))))
