@@ -17,21 +17,29 @@ from .kernels import Kernel, as_kernel
 from .losses import as_loss
 from .rows import Rows, as_rows, as_vectors, holds_objects
 
-# %% ../nbs/0_foundations/internals/08_base.ipynb #e504669b
+# %% ../nbs/0_foundations/internals/08_base.ipynb #0b49ed65
+def _open_parts(owner: Any, params: dict[str, Any]) -> dict[str, Any]:
+    """Return `params`, with each part that they reach into replaced by a copy that is an object."""
+    current, params = owner.get_params(deep=False) | params, dict(params)
+    for name in {key.partition("__")[0] for key in params if "__" in key} & set(current):
+        part, prefix = current[name], f"{name}__"
+        if name == "loss":
+            part = as_loss(part)
+        elif name.endswith(("kernel", "base")) and not hasattr(part, "set_params"):
+            part = as_kernel(part, name)
+        inside = {k.removeprefix(prefix): params.pop(k) for k in [*params] if k.startswith(prefix)}
+        if not hasattr(part, "set_params"):
+            raise ValueError(f"{name} is {part!r}, which has no parameter {', '.join(inside)}.")
+        params[name] = clone(part).set_params(**_open_parts(part, inside))
+    return params
+
+
 class KernelEstimator(BaseEstimator):
     """The base of every estimator that has a kernel."""
 
     def set_params(self, **params: Any) -> Self:
         """Set parameters. `kernel__gamma` and `loss__kappa` also work on "rbf" and "huber"."""
-        current = self.get_params(deep=False) | params
-        for name in {key.partition("__")[0] for key in params if "__" in key} & set(current):
-            part = current[name]
-            if name.endswith("kernel"):
-                part = as_kernel(part, name)
-            elif name == "loss":
-                part = as_loss(part)
-            params[name] = clone(part, safe=False)  # the user's own object stays as it is
-        return super().set_params(**params)
+        return super().set_params(**_open_parts(self, params))
 
     def _check_rows(self, X: Any, kernel: Kernel, like: Rows = None) -> Rows:
         """Return X as `kernel` takes it. Pass no `like` in `fit`, and the training rows after."""

@@ -67,7 +67,7 @@ class DenseGram:
 
         return bordered(solve, np.ones((len(shift), 1)) if intercept else None)
 
-# %% ../nbs/0_foundations/07_gram.ipynb #18114ae6
+# %% ../nbs/0_foundations/07_gram.ipynb #8199cf96
 class SeparableGram:
     """The operator W ↦ K W A."""
 
@@ -86,10 +86,16 @@ class SeparableGram:
         scaled *= root.T
         e, U = eigh(scaled.T, overwrite_a=True, check_finite=False)
         U *= root
-        diagonal = np.outer(np.maximum(e, 0), np.maximum(self.spectrum, 0)) + 1
+        idle = np.count_nonzero(max(e[-1], 0) * self.spectrum < 1e-10)  # the spectrum increases
+        diagonal = np.outer(np.maximum(e, 0), self.spectrum[idle:]) + 1
+
+        def solve_columns(B: Array) -> Array:
+            W = B / shift[:, None]
+            W[:, idle:] = matmul(U, matmul(U.T, B[:, idle:]) / diagonal)
+            return W
+
         solve_rotated = bordered(
-            lambda B: matmul(U, matmul(U.T, B) / diagonal),
-            np.ones_like(diagonal) if intercept else None,
+            solve_columns, np.ones((len(shift), len(self.A))) if intercept else None
         )
 
         def solve(B: Array, total: Array) -> tuple[Array, Array]:

@@ -36,12 +36,13 @@ from .linalg import batches
 from .rows import Rows, as_rows, as_vectors, dense, holds_objects
 from .solution import Array
 
-# %% ../nbs/0_foundations/01_kernels.ipynb #720940fc
+# %% ../nbs/0_foundations/01_kernels.ipynb #e5559384
 class Kernel(BaseEstimator):
     """The base of all kernels, which add, multiply and scale: `k1 + k2`, `k1 * k2`, `2.0 * k`.
 
     To use a kernel of your own, pass any callable `(A, B) -> Gram matrix` wherever a kernel is
-    expected.
+    expected. For a grid search, the parts of a sum or product are `left` and `right`, and those of
+    a multiple are `kernel` and `factor`: `kernel__right__gamma`, say.
 
     Examples
     --------

@@ -17,7 +17,7 @@ from sklearn.utils import gen_batches
 
 from .solution import Array, Indices
 
-# %% ../nbs/0_foundations/internals/01_linalg.ipynb #5f75223b
+# %% ../nbs/0_foundations/internals/01_linalg.ipynb #e6ce3ce8
 EPS = float(np.finfo(np.float64).eps)
 
 
@@ -26,14 +26,13 @@ def _transposed(A: Array) -> tuple[Array, bool]:
     return (A, True) if A.flags.f_contiguous and not A.flags.c_contiguous else (A.T, False)
 
 
-def matmul(A: Array, B: Array, out: Array | None = None) -> Array:
-    """Return A @ B for two matrices, in `out` if that row-ordered array is given."""
+def matmul(A: Array, B: Array) -> Array:
+    """Return A @ B for two matrices, in row order."""
     if A.size == 0 or B.size == 0:
-        return np.matmul(A, B, out=out)
+        return A @ B
     (At, flip_A), (Bt, flip_B) = _transposed(A), _transposed(B)
     gemm = get_blas_funcs("gemm", (A, B))
-    if out is None:
-        out = np.empty((A.shape[0], B.shape[1]), dtype=gemm.dtype)
+    out = np.empty((A.shape[0], B.shape[1]), dtype=gemm.dtype)
     return gemm(1.0, Bt, At, trans_a=flip_B, trans_b=flip_A, c=out.T, overwrite_c=True).T
 
 # %% ../nbs/0_foundations/internals/01_linalg.ipynb #e1fa4577

@@ -17,7 +17,7 @@ from sklearn.base import BaseEstimator, clone
 from .checks import check_choice, check_number
 from .solution import Array
 
-# %% ../nbs/0_foundations/02_losses.ipynb #e68ec7ce
+# %% ../nbs/0_foundations/02_losses.ipynb #695295c7
 class RadialLoss(BaseEstimator):
     """A convex, nondecreasing function f of the residual's norm, with f(0) = 0.
 
@@ -40,21 +40,21 @@ class RadialLoss(BaseEstimator):
 
     def value(self, t: Array) -> Array:
         """Return f(t)."""
-        raise NotImplementedError
+        raise NotImplementedError(f"{type(self).__name__} needs a method value(t).")
 
     def slope(self, t: Array) -> Array:
         """Return f′(t); at a corner, either one-sided slope."""
-        raise NotImplementedError
+        raise NotImplementedError(f"{type(self).__name__} needs a method slope(t).")
 
     def conjugate(self, s: Array) -> Array:
         """Return f*(s), which is infinite beyond the largest slope of f."""
-        raise NotImplementedError
+        raise NotImplementedError(f"{type(self).__name__} needs a method conjugate(s).")
 
     def conjugate_prox(self, s: Array, step: Array | float) -> Array:
         """Return the minimiser over u ≥ 0 of step·f*(u) + (u − s)²/2."""
         # Nonnegative floats sort as their bit patterns do, so halving the range of the patterns
         # finds every digit of t in 63 steps, whatever its magnitude.
-        high = np.asarray(s / step, dtype=np.float64).view(np.int64)
+        high = np.asarray(np.divide(s, step), dtype=np.float64).view(np.int64)
         low = np.zeros_like(high)
         with np.errstate(over="ignore", invalid="ignore"):
             for _ in range(63):

@@ -5,13 +5,15 @@ import pytest
 import sklearn
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.exceptions import ConvergenceWarning
+from sklearn.gaussian_process.kernels import RBF
 from sklearn.linear_model import Ridge
 from sklearn.model_selection import cross_val_score
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from kernelthesis import OVKRegressor
-from kernelthesis.kernels import Gaussian, Precomputed
+from kernelthesis.kernels import Gaussian, Integral, Linear, Polynomial, Precomputed
 from kernelthesis.losses import EpsilonSVR, Huber, Insensitive, RadialLoss
+from kernelthesis.operators import SumOfSeparable
 
 rng = np.random.default_rng(0)
 X = rng.normal(size=(60, 3))
@@ -151,3 +153,53 @@ def test_prediction_runs_in_batches():
 def test_a_name_inside_an_envelope_gets_the_usual_default():
     nested = OVKRegressor(loss=Insensitive("huber", 0.1)).fit(X, Y).loss_.loss
     assert nested.kappa == OVKRegressor(loss="huber").fit(X, Y).loss_.kappa
+
+
+@pytest.mark.parametrize(
+    ("given", "path", "expected"),
+    [
+        ({"kernel": Integral("rbf")}, "kernel__kernel__gamma", {"kernel": Integral(Gaussian(2))}),
+        (
+            {"kernel": Gaussian(base="poly")},
+            "kernel__base__degree",
+            {"kernel": Gaussian(base=Polynomial(2))},
+        ),
+        ({"loss": Insensitive("huber")}, "loss__loss__kappa", {"loss": Insensitive(Huber(2))}),
+        ({"kernel": RBF(1.0)}, "kernel__length_scale", {"kernel": Gaussian(1 / 8)}),
+    ],
+)
+def test_a_search_reaches_every_depth(given, path, expected):
+    before = repr(given)
+    model = OVKRegressor(**given).set_params(**{path: 2}).fit(X, Y)
+    assert_allclose(model.predict(X), OVKRegressor(**expected).fit(X, Y).predict(X), atol=1e-10)
+    assert repr(given) == before
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"kernel": 2 * Linear()},
+        {"kernel": Linear() + Gaussian()},
+        {"operator": SumOfSeparable([("rbf", None), ("linear", np.ones((2, 2)))])},
+    ],
+)
+def test_a_linear_term_far_from_the_origin(options):
+    near, far = (OVKRegressor(**options).fit(A, Y).predict(A) for A in (X, X + 1e8))
+    assert_allclose(far, near, atol=1e-6)
+
+
+@pytest.mark.parametrize("size", [1e3, 1e30])
+def test_an_unconverged_fit_is_usable_among_gross_outliers(size):
+    wrong = Y.copy()
+    wrong[:4] = size * X[:4, 1:]
+    options = {"kernel": "linear", "loss": Huber(0.3)}
+    with pytest.warns(ConvergenceWarning):
+        model = OVKRegressor(alpha=4e-10, max_iter=100, **options).fit(X, wrong)
+    expected = OVKRegressor(alpha=1e-4, **options).fit(X, wrong).predict(X)
+    assert_allclose(model.predict(X), expected, atol=0.01)
+
+
+@pytest.mark.parametrize("landmarks", [None, 10])
+def test_a_kernel_that_overflows_is_named(landmarks):
+    with pytest.raises(ValueError, match="overflows on X"):
+        OVKRegressor(kernel=Polynomial(gamma=1e200), landmarks=landmarks).fit(X, Y)

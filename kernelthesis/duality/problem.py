@@ -30,23 +30,29 @@ def row_gaps(loss: RadialLoss, W: Array, R: Array, V: Array, s: Array) -> tuple[
         gaps -= np.maximum(pull * blur, values - s * loss.value(np.maximum(t - blur, 0)))
     return values, np.where(np.isnan(gaps), np.inf, np.maximum(gaps, 0))
 
-# %% ../../nbs/2_duality/01_dual.ipynb #a1e79b11
+# %% ../../nbs/2_duality/01_dual.ipynb #ce575a13
 class Progress(NamedTuple):
-    """The primal value, the gap relative to it, and the stricter ratio on which solvers stop."""
+    """The primal value and the gap relative to it; then both again, with outliers capped."""
 
     primal: float
     gap: float
+    capped: float
     strict_gap: float
+
+    @property
+    def rank(self) -> tuple[float, float]:
+        """Lower is better. The capped value decides where outliers swamp the primal's digits."""
+        return float(f"{self.primal:.12g}"), self.capped
 
 
 def progress_from_sums(
     losses: float, capped: float, penalty: float, gap: float, floor: float
 ) -> Progress:
     if not np.isfinite(losses + penalty + gap):
-        return Progress(np.inf, np.inf, np.inf)
+        return Progress(np.inf, np.inf, np.inf, np.inf)
     floor = max(EPS**2 * floor, np.finfo(float).tiny)
-    primal = losses + penalty
-    return Progress(primal, gap / max(primal, floor), gap / max(capped + penalty, floor))
+    primal, capped = losses + penalty, capped + penalty
+    return Progress(primal, gap / max(primal, floor), capped, gap / max(capped, floor))
 
 
 def typical_norm(loss: RadialLoss, norms: Array, s: Array) -> float:

@@ -5,17 +5,17 @@
 # %% auto #0
 __all__ = ['check_targets', 'OVKRegressor']
 
-# %% ../../nbs/2_duality/04_regression.ipynb #a620a0dd
+# %% ../../nbs/2_duality/04_regression.ipynb #6dab1c54
 from typing import Any, Self
 
 import numpy as np
 from sklearn.base import RegressorMixin
 from sklearn.utils import check_array
-from sklearn.utils.validation import check_is_fitted, validate_data
+from sklearn.utils.validation import check_is_fitted
 
 from ..checks import check_weights, is_dask, refuse_dask
 from .estimator import DualEstimator
-from .on_dask import align, predict_on_workers, score_on_workers
+from .on_dask import align, check_columns, predict_on_workers, score_on_workers
 from ..rows import dense
 from ..solution import Array
 
@@ -27,7 +27,7 @@ def check_targets(y: Any, who: str) -> Array:
         raise ValueError(f"{who} requires y to be passed, but the target y is None.")
     return check_array(dense(y), ensure_2d=False, dtype=np.float64, order="C", input_name="y")
 
-# %% ../../nbs/2_duality/04_regression.ipynb #800a576c
+# %% ../../nbs/2_duality/04_regression.ipynb #a1889363
 class OVKRegressor(RegressorMixin, DualEstimator):
     """Kernel regression to one or many outputs, under any radial loss.
 
@@ -113,8 +113,8 @@ class OVKRegressor(RegressorMixin, DualEstimator):
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Fit inputs X, of any kind that the kernel takes, to outputs y of shape (n,) or (n, d)."""
         if self.landmarks is not None and is_dask(X) and not self._precomputed:
-            X, y, weights = align(X, y, sample_weight)
-            validate_data(self, np.empty((0, X.shape[1])), skip_check_array=True)
+            given, (X, y, weights) = X, align(X, y, sample_weight)
+            check_columns(self, given, reset=True)
         else:
             refuse_dask("OVKRegressor without landmarks, or with X in memory,", X, y, sample_weight)
             X, y = self._training_inputs(X), check_targets(y, type(self).__name__)
@@ -134,6 +134,6 @@ class OVKRegressor(RegressorMixin, DualEstimator):
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """Return R², averaged over the outputs."""
         if is_dask(X):
-            return score_on_workers(self, *align(X, y, sample_weight))
+            return score_on_workers(self, X, y, sample_weight)
         refuse_dask("score with X in memory", y, sample_weight)
         return super().score(X, dense(y), sample_weight)

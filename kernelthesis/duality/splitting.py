@@ -96,7 +96,7 @@ def _typical_weight(Z: Array, S: Array, s: Array) -> float:
         return 0.0
     return float(weighted_median(pull[active], s[active]) / weighted_median(t[active], s[active]))
 
-# %% ../../nbs/2_duality/02_splitting.ipynb #42af4602
+# %% ../../nbs/2_duality/02_splitting.ipynb #2815de70
 def solve_by_splitting(
     problem: DualProblem,
     tol: float = 1e-6,
@@ -116,7 +116,7 @@ def solve_by_splitting(
 
     times = refactoring_times(gram.factor_cost, V.shape[1])
     mixer, history = Anderson(memory=10 if V.size < 1e6 else 3), []
-    best = ((np.inf, np.inf), np.zeros_like(V), np.zeros_like(b))
+    best = ((np.inf, np.inf, np.inf), np.zeros_like(V), np.zeros_like(b))
     due, size, promising, earlier, adapted = 1, np.inf, np.inf, 1.0, False
     with progress(None, "splitting", verbose) as bar, np.errstate(all="ignore"):
         for iteration in range(1, max_iter + 1):
@@ -131,7 +131,7 @@ def solve_by_splitting(
                     if solution.converged:
                         return solution
                 # A gap near 1 says nothing, and the objective is then the better guide.
-                rank = (min(reached.strict_gap, 0.5), reached.primal)
+                rank = (min(reached.strict_gap, 0.5), *reached.rank)
                 if rank < best[0] and np.isfinite(reached.primal):
                     best = (rank, Z, b)
                 due, promising = iteration + 4, size * tol / max(reached.strict_gap, 1e-300)

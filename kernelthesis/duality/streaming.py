@@ -188,7 +188,7 @@ def _square_root(A: Array) -> Array:
     values, vectors = eigh(A)
     return matmul(vectors * np.sqrt(np.maximum(values, 0)), vectors.T)
 
-# %% ../../nbs/2_duality/12_landmarks.ipynb #a058194d
+# %% ../../nbs/2_duality/12_landmarks.ipynb #20c94910
 def solve_by_streaming(
     problem: LandmarkProblem,
     rows: LocalBatches | DaskBatches,
@@ -207,7 +207,7 @@ def solve_by_streaming(
     ridge, products, totals = _RidgeStep(problem, A_root, sums), sums[1][:, :-1], sums[2][:-1]
     theta, b = ridge(ridge.gradient(np.zeros_like(products), products, totals), totals)
 
-    times = [] if is_quadratic(problem.loss) else refactoring_times(1.3 * len(root), len(b))
+    times, exact = refactoring_times(1.3 * len(root), len(b)), is_quadratic(problem.loss)
     mixer, mixing, history = Mixing(memory), np.ones(1), []
     images: list[tuple[Array, Array]] = []
     with progress(None, "splitting", verbose) as bar:
@@ -227,7 +227,7 @@ def solve_by_streaming(
                 if reached.strict_gap <= tol or iteration == max_iter:
                     break
 
-            if iteration in times and (logs := rows.sweep(_log_weights))[1] > 0:
+            if iteration in times and not exact and (logs := rows.sweep(_log_weights))[1] > 0:
                 rows.sweep(partial(_adapt, problem.loss, float(np.exp(logs[0] / logs[1]))))
                 ridge = _RidgeStep(problem, A_root, rows.sweep(normal_equations))
                 mixer, mixing, images = Mixing(memory), np.ones(1), []
