@@ -144,6 +144,6 @@ def test_the_benchmark_runs_only_the_named_suites(offer):
     offer(benchmarks, relay=relay, sprint=sprint)
     tables = run_benchmark(["sprint", "sprint"], quick=True).tables
     assert list(tables) == ["Machine", "sprint: Run a short way."]
-    assert [row["measured"] for row in tables["sprint: Run a short way."]] == [1.0]
+    assert tables["sprint: Run a short way."] == [{"work": "dash", "measured": 1.0, "unit": "laps"}]
     with pytest.raises(ValueError, match="suite must be one of 'relay', 'sprint'"):
         run_benchmark(["walk"])

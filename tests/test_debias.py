@@ -13,7 +13,7 @@ from sklearn.exceptions import ConvergenceWarning
 
 from kernelthesis import debias
 from kernelthesis.benchmarks.measure import peak_bytes
-from kernelthesis.reference import vardi_weights
+from kernelthesis.reference import vardi_reference
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
 
@@ -75,7 +75,7 @@ def test_matches_cvxpy_with_zeros(seed):
     source = np.arange(60) % 3
     bias = rng.exponential(size=(60, 3)) * (rng.random((60, 3)) < 0.5)
     bias[np.arange(60), source] += 0.1
-    assert_allclose(debias(bias, source).weights, vardi_weights(bias, source), rtol=1e-4)
+    assert_allclose(debias(bias, source).weights, vardi_reference(bias, source), rtol=1e-4)
 
 
 def test_two_windows_have_a_closed_form():

@@ -308,3 +308,11 @@ def test_our_robust_regressor_with_two_outputs(study):
     expected = clone(model.estimator).fit(X, Y, sample_weight=by_hand(y, source, y))
     assert_allclose(model.predict(X), expected.predict(X), atol=1e-4)
     assert model.estimator_.kernel_.gamma == 0.2
+
+
+def test_a_transformer_keeps_its_column_names():
+    X = pd.DataFrame({"length": [1.0, 2.0, 4.0, 4.0]})
+    scaler = DebiasedEstimator(StandardScaler(with_std=False), [lambda X, y: X["length"]])
+    pipeline = clone(make_pipeline(scaler).set_output(transform="pandas"))
+    assert_allclose(pipeline.fit_transform(X)["length"], [-1, 0, 2, 2])
+    assert pipeline.get_feature_names_out().tolist() == ["length"]

@@ -313,3 +313,43 @@ def test_the_benchmark_yields_every_target():
     lines = list(descent(quick=True))
     assert sorted(line.at_most for line in lines if line.at_most) == [0.02, 1.2, 1.5, 10, 10]
     assert [line.at_least for line in lines if line.at_least is not None] == [0]
+
+
+@pytest.mark.parametrize(("share", "shift"), [(0.25, 0), (0.4, 0), (0.18, 10)])
+def test_too_many_outliers_warn_and_the_remedy_works(share, shift):
+    X, y, coef = linear_data(600, 4, 0)
+    k = round(share * 600)
+    X[:k], y[:k] = X[:k] + shift, -100
+    with pytest.warns(UserWarning, match=f"About {share:.0%} of the rows .* n_blocks=600"):
+        MoMRegressor(random_state=0).fit(X, y)
+    assert np.linalg.norm(MoMRegressor(n_blocks=600, random_state=0).fit(X, y).coef_ - coef) < 0.4
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("scale", [0, 1])
+def test_exact_fits_cauchy_noise_and_binary_targets_do_not_warn(scale):
+    X, _, coef = linear_data(600, 4, 0)
+    y = X @ coef + scale * np.random.default_rng(1).standard_cauchy(600)
+    assert np.linalg.norm(MoMRegressor(random_state=0).fit(X, y).coef_ - coef) < 1e-6 + scale / 2
+    assert MoMRegressor(random_state=0).fit(X, y > np.median(y)).score(X, y > np.median(y)) > 0.1
+
+
+def test_the_ranker_follows_the_order_of_a_categorical():
+    X = np.random.default_rng(0).normal(size=(60, 2))
+    words = pd.cut(pd.Series(X[:, 0]), [-9, -0.5, 0.5, 9], labels=["low", "medium", "high"])
+    ours, coded = (
+        MoMRanker(n_blocks=1, random_state=0).fit(X, y) for y in (words, words.cat.codes)
+    )
+    assert np.array_equal(ours.coef_, coded.coef_)
+    assert ours.score(X, words) == coded.score(X, words.cat.codes) > 0.95
+    with pytest.raises(ValueError, match="y holds text"):
+        ours.fit(X, words.tolist())
+    with pytest.raises(ValueError, match="y contains NaN"):
+        ours.fit(X, words.where(words != "low"))
+
+
+def test_log_probabilities_stay_finite():
+    X, y = load_iris(return_X_y=True)
+    model = MoMClassifier(random_state=0).fit(X, y)
+    assert np.allclose(np.exp(model.predict_log_proba(X)), model.predict_proba(X))
+    assert np.isfinite(model.predict_log_proba(1e6 * X)).all()

@@ -3,6 +3,7 @@
 from itertools import combinations, product
 
 import numpy as np
+import pandas as pd
 import pytest
 from scipy import sparse
 from scipy.stats import ks_2samp
@@ -255,3 +256,11 @@ def test_the_experiment():
 
 def test_the_benchmark_has_a_target_on_every_line():
     assert [line.at_most for line in benchmarks.means(quick=True)] == [1.5, 2, 32]
+
+
+def test_a_frame_of_mixed_numbers_reaches_a_pair_function_as_floats():
+    def distance(a, b):
+        return np.linalg.norm(a - b, axis=1)
+
+    frame = pd.DataFrame({"size": [0.0, 0.75], "owner": [False, True]})
+    assert median_of_u_statistics(frame, distance) == 1.25

@@ -68,7 +68,7 @@ def remedy(error: Exception) -> str:
         return f'This needs {module}. Install it with: pip install "kernelthesis[{EXTRAS[module]}]"'
     return str(error)
 
-# %% ../../nbs/5_experiments/benchmarks/00_runner.ipynb #f647dff4
+# %% ../../nbs/5_experiments/benchmarks/00_runner.ipynb #44c93658
 def run_benchmark(
     suites: Sequence[str] = (), *, quick: bool = False, verbose: bool = False
 ) -> Report:
@@ -83,7 +83,10 @@ def run_benchmark(
             for line in tqdm(
                 suite(quick=quick), name, unit="row", leave=False, disable=not verbose
             ):
-                tables.setdefault(caption, []).append(line.row())
+                row = line.row()
+                if quick:  # the targets are set for the full sizes
+                    del row["target"]
+                tables.setdefault(caption, []).append(row)
         except Missing as error:
             unfinished.append({"suite": name, "reason": " ".join(remedy(error).split())})
     if unfinished:

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['BiasFunction', 'DebiasedEstimator', 'debiased_scorer']
 
-# %% ../../nbs/4_sample_bias/03_learning.ipynb #9edc83ae
+# %% ../../nbs/4_sample_bias/03_learning.ipynb #12948429
 import inspect
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -15,17 +15,17 @@ from typing import Any, ClassVar, Self
 import numpy as np
 from scipy.special import logsumexp, softmax
 from sklearn import config_context, get_config
-from sklearn.base import BaseEstimator, MetaEstimatorMixin, clone
+from sklearn.base import clone
 from sklearn.metrics import get_scorer, make_scorer
 from sklearn.pipeline import Pipeline
 from sklearn.utils import get_tags
 from sklearn.utils.metadata_routing import get_routing_for_object
-from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted, has_fit_parameter
 
 from .weights import check_biases, debias
 from ..checks import check_number, check_weights, refuse_dask
 from ..solution import Array
+from ..wrapper import Wrapper, if_inner_has
 
 # %% ../../nbs/4_sample_bias/03_learning.ipynb #885586ae
 def _mixture_weights(bias: Array, log: bool, sizes: Array, log_normalizers: Array) -> Array:
@@ -91,7 +91,7 @@ def _fit_weighted(estimator: Any, X: Any, y: Any, weights: Array, arguments: lis
     with config_context(enable_metadata_routing=routed):
         return estimator.fit(X, y, **dict.fromkeys(arguments, weights))
 
-# %% ../../nbs/4_sample_bias/03_learning.ipynb #20c4f349
+# %% ../../nbs/4_sample_bias/03_learning.ipynb #308e56f1
 BiasFunction = Callable[[Any, Any], Any]
 
 
@@ -138,65 +138,8 @@ def _as_array(data: Any) -> Any:
             return np.array(data)
     return data
 
-
-def _inner_has(method: str) -> Callable[[Any], bool]:
-    return lambda self: hasattr(getattr(self, "estimator_", self.estimator), method)
-
-# %% ../../nbs/4_sample_bias/03_learning.ipynb #45123c7e
-class _Forwarder(MetaEstimatorMixin, BaseEstimator):
-    """Offers whichever of these methods the wrapped estimator has."""
-
-    estimator: Any
-    estimator_: Any
-
-    def _fitted(self) -> Any:
-        check_is_fitted(self)
-        return self.estimator_
-
-    @available_if(_inner_has("predict"))  # type: ignore[untyped-decorator]
-    def predict(self, X: Any, **options: Any) -> Any:
-        """Return the wrapped estimator's predictions."""
-        return self._fitted().predict(X, **options)
-
-    @available_if(_inner_has("predict_proba"))  # type: ignore[untyped-decorator]
-    def predict_proba(self, X: Any) -> Any:
-        """Return the wrapped estimator's class probabilities."""
-        return self._fitted().predict_proba(X)
-
-    @available_if(_inner_has("predict_log_proba"))  # type: ignore[untyped-decorator]
-    def predict_log_proba(self, X: Any) -> Any:
-        """Return the logarithms of the wrapped estimator's class probabilities."""
-        return self._fitted().predict_log_proba(X)
-
-    @available_if(_inner_has("decision_function"))  # type: ignore[untyped-decorator]
-    def decision_function(self, X: Any) -> Any:
-        """Return the wrapped estimator's decision function."""
-        return self._fitted().decision_function(X)
-
-    @available_if(_inner_has("score_samples"))  # type: ignore[untyped-decorator]
-    def score_samples(self, X: Any) -> Any:
-        """Return the wrapped estimator's score for each row."""
-        return self._fitted().score_samples(X)
-
-    @available_if(_inner_has("transform"))  # type: ignore[untyped-decorator]
-    def transform(self, X: Any) -> Any:
-        """Return the wrapped estimator's transform."""
-        return self._fitted().transform(X)
-
-    @available_if(_inner_has("inverse_transform"))  # type: ignore[untyped-decorator]
-    def inverse_transform(self, X: Any, **options: Any) -> Any:
-        """Return the wrapped estimator's inverse transform."""
-        return self._fitted().inverse_transform(X, **options)
-
-    classes_ = property(lambda self: self.estimator_.classes_)
-    n_features_in_ = property(lambda self: self.estimator_.n_features_in_)
-    feature_names_in_ = property(lambda self: self.estimator_.feature_names_in_)
-
-    def __sklearn_tags__(self) -> Any:
-        return replace(get_tags(self.estimator), array_api_support=False)
-
-# %% ../../nbs/4_sample_bias/03_learning.ipynb #edd0894f
-class DebiasedEstimator(_Forwarder):
+# %% ../../nbs/4_sample_bias/03_learning.ipynb #b6261124
+class DebiasedEstimator(Wrapper):
     """Fit an estimator for the population, from samples that were drawn with known biases.
 
     Fits a clone of `estimator` with the sample weights `n * debias(...).weights`. They average 1,
@@ -261,6 +204,7 @@ class DebiasedEstimator(_Forwarder):
     """
 
     __metadata_request__fit: ClassVar = {"source": True}
+    _inner_name = "estimator_"
 
     def __init__(
         self,
@@ -274,6 +218,12 @@ class DebiasedEstimator(_Forwarder):
         self.bias_functions = bias_functions
         self.strength = strength
         self.log = log
+
+    def _candidates(self) -> Sequence[Any]:
+        return [self.estimator]
+
+    def __sklearn_tags__(self) -> Any:
+        return replace(get_tags(self.estimator), array_api_support=False)
 
     def fit(self, X: Any, y: Any = None, source: Any = None) -> Self:
         """Weigh the rows and fit. `source` gives each row's sample, as a position or a key."""
@@ -290,7 +240,7 @@ class DebiasedEstimator(_Forwarder):
         self.overlap_ = result.overlap
         return self
 
-    @available_if(_inner_has("transform"))  # type: ignore[untyped-decorator]
+    @if_inner_has("transform")
     def fit_transform(self, X: Any, y: Any = None, source: Any = None) -> Any:
         """Fit, then transform the same rows."""
         return self.fit(X, y, source).transform(X)
@@ -303,14 +253,14 @@ class DebiasedEstimator(_Forwarder):
         check_biases(bias, self.log, list(functions))
         return _mixture_weights(bias, self.log, self.sample_sizes_, self.log_normalizers_)
 
-    @available_if(_inner_has("score"))  # type: ignore[untyped-decorator]
+    @if_inner_has("score")
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
         """Estimate the wrapped estimator's score on the population.
 
         The rows are taken as drawn like the pooled training data, and get `score_weights`. A given
         `sample_weight` replaces those: pass ones, or just 1, for an unbiased test set.
         """
-        model = getattr(self._fitted(), "best_estimator_", self.estimator_)
+        model = getattr(self._inner(), "best_estimator_", self.estimator_)
         if sample_weight is None:
             sample_weight = self.score_weights(X, y)
         with config_context(enable_metadata_routing=False):

@@ -5,7 +5,8 @@
 # %% auto #0
 __all__ = ['SCENARIOS', 'ORACLE', 'corrupted_regression', 'regressors', 'coefficient_error', 'outliers']
 
-# %% ../../nbs/5_experiments/31_outliers.ipynb #0bde1dff
+# %% ../../nbs/5_experiments/31_outliers.ipynb #3f6ebf38
+import warnings
 from typing import Any
 
 import numpy as np
@@ -49,7 +50,7 @@ def corrupted_regression(
     y[:n_bad] = -1000.0
     return X, y, coef, n_bad
 
-# %% ../../nbs/5_experiments/31_outliers.ipynb #3befb4e2
+# %% ../../nbs/5_experiments/31_outliers.ipynb #60299f18
 def regressors(n_samples: int, seed: int, quick: bool) -> dict[str, Any]:
     """Return the methods to compare. The fixed block count is three for each 1% of the rows."""
     fixed = 3 * (n_samples // 100) + 1
@@ -67,7 +68,9 @@ def regressors(n_samples: int, seed: int, quick: bool) -> dict[str, Any]:
 
 def coefficient_error(model: Any, X: Array, y: Array, coef: Array) -> float:
     """Fit `model`, and return the distance from its coefficients to `coef`."""
-    model.fit(X, y)
+    with warnings.catch_warnings():  # one scenario is meant to overwhelm the default block count
+        warnings.filterwarnings("ignore", ".* more than n_blocks=None survives")
+        model.fit(X, y)
     return float(np.linalg.norm(getattr(model, "estimator_", model).coef_ - coef))
 
 # %% ../../nbs/5_experiments/31_outliers.ipynb #b7b2cc8f

@@ -5,12 +5,12 @@
 # %% auto #0
 __all__ = ['Logistic', 'encode_classes', 'MoMClassifier']
 
-# %% ../../nbs/3_median_of_means/10_classification.ipynb #892b97cf
+# %% ../../nbs/3_median_of_means/10_classification.ipynb #75ffe035
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
-from scipy.special import softmax
+from scipy.special import log_softmax, softmax
 from sklearn.base import ClassifierMixin
 from sklearn.utils.multiclass import check_classification_targets
 
@@ -59,7 +59,7 @@ def encode_classes(y: Any) -> tuple[NDArray[Any], Indices, Indices]:
         raise ValueError("y holds only 1 class; give rows from at least two classes.")
     return classes, labels, sizes
 
-# %% ../../nbs/3_median_of_means/10_classification.ipynb #5ab3be9a
+# %% ../../nbs/3_median_of_means/10_classification.ipynb #35729344
 class MoMClassifier(ClassifierMixin, MoMEstimator):
     """Logistic regression, for two classes or more, that survives corrupted rows.
 
@@ -163,6 +163,10 @@ class MoMClassifier(ClassifierMixin, MoMEstimator):
     def predict_proba(self, X: ArrayLike) -> Array:
         """Return the probability of each class, in the order of `classes_`."""
         return softmax(self._scores(X), axis=1)
+
+    def predict_log_proba(self, X: ArrayLike) -> Array:
+        """Return the logarithms of the probabilities, which stay finite where these round to 0."""
+        return log_softmax(self._scores(X), axis=1)
 
     def predict(self, X: ArrayLike) -> NDArray[Any]:
         """Return the most probable class."""

@@ -5,8 +5,9 @@
 # %% auto #0
 __all__ = ['PairFunction', 'Rows', 'pair_means', 'median_of_u_statistics']
 
-# %% ../../nbs/3_median_of_means/04_u_statistics.ipynb #e77ba608
+# %% ../../nbs/3_median_of_means/04_u_statistics.ipynb #8cd8c44f
 from collections.abc import Callable
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -105,13 +106,19 @@ def _cross_means(h: PairFunction, x: Rows, y: Rows) -> Array:
         y[0].size,
     )
 
-# %% ../../nbs/3_median_of_means/04_u_statistics.ipynb #fc96022e
+# %% ../../nbs/3_median_of_means/04_u_statistics.ipynb #e5cd5db2
 _NAMED: dict[str, Callable[..., Array]] = {
     "variance": _variances,
     "covariance": _covariances,
     "gini": _mean_differences,
     "auc": _areas,
 }
+
+
+def _holds_objects(rows: Rows) -> bool:
+    if rows.dtype == object:  # as is a frame of numbers, if one column is boolean or nullable
+        return not all(isinstance(cell, Real | np.bool_) for cell in rows.flat)
+    return rows.dtype.kind in "SUMm"
 
 
 def _read_samples(x: Any, y: Any, h: str | PairFunction, axis: int | None) -> list[Rows]:
@@ -126,9 +133,7 @@ def _read_samples(x: Any, y: Any, h: str | PairFunction, axis: int | None) -> li
     samples = []
     for name, data in [("x", x)] if y is None else [("x", x), ("y", y)]:
         rows = as_rows(name, data, axis)
-        samples.append(
-            rows if callable(h) and rows.dtype.kind in "OSUMm" else as_numbers(name, rows)
-        )
+        samples.append(rows if callable(h) and _holds_objects(rows) else as_numbers(name, rows))
     first, last = samples[0].shape, samples[-1].shape
     if h == "covariance" and first[0] != last[0]:
         raise ValueError(f"x has {first[0]} rows and y {last[0]}; a covariance needs them paired.")

@@ -164,7 +164,7 @@ def default_n_blocks(n_samples: int, min_block_size: int = 1) -> int:
     most = n_samples // min_block_size
     return max(1, min(math.ceil(math.sqrt(n_samples)) | 1, (most - 1) | 1))
 
-# %% ../../nbs/3_median_of_means/02_guarantees.ipynb #b573d93f
+# %% ../../nbs/3_median_of_means/02_guarantees.ipynb #b49bb47f
 def choose_blocks(
     sizes: list[int],
     n_blocks: int | None,
@@ -184,9 +184,8 @@ def choose_blocks(
         samples = (sizes[0], sizes[1]) if len(sizes) == 2 else n
         plan = block_plan(samples, delta, blocks, tau, min_block_size=min_block_size)
         planned = plan.block_size
-        return plan.n_blocks, list(planned) if isinstance(planned, tuple) else [planned] * len(
-            sizes
-        )
+        lengths = list(planned) if isinstance(planned, tuple) else [planned] * len(sizes)
+        return plan.n_blocks, lengths
     if tau is not None:
         raise ValueError("tau only serves to plan blocks from delta; give delta too, or drop tau.")
     count = default_n_blocks(n, min_block_size)

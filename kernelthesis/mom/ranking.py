@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['PairLogistic', 'untied_share', 'concordance', 'weighted_concordance', 'MoMRanker']
 
-# %% ../../nbs/3_median_of_means/12_ranking.ipynb #cbb9837a
+# %% ../../nbs/3_median_of_means/12_ranking.ipynb #18a850ea
 from typing import Any, Self
 
 import numpy as np
@@ -15,7 +15,7 @@ from scipy.stats import kendalltau
 from sklearn.utils import check_consistent_length, column_or_1d
 from sklearn.utils.validation import check_array
 
-from ..checks import check_weights
+from ..checks import check_weights, is_dask
 from ..linalg import batches
 from .block_count import MoMEstimator, Problem
 from .metric_learning import most_pair_blocks, tied_share
@@ -78,14 +78,29 @@ def weighted_concordance(y: Array, scores: Array, weights: Array) -> float:
         raise ValueError("All rows of positive weight have the same y, so no pair has an order.")
     return right / total
 
-# %% ../../nbs/3_median_of_means/12_ranking.ipynb #2c2d7c36
+# %% ../../nbs/3_median_of_means/12_ranking.ipynb #c31bd1fb
+def _grades(y: Any) -> Any:
+    """Return an ordered categorical as positions in its order, and numbers as they are."""
+    if y is None or is_dask(y):
+        return y  # refused later, by name
+    if getattr(getattr(y, "dtype", None), "ordered", False):
+        positions = y.dtype.categories.get_indexer(y)
+        return np.where(positions < 0, np.nan, positions)
+    if any(isinstance(label, str) for label in np.asarray(y).flat[:1]):
+        raise ValueError(
+            "y holds text, which has no order; give numbers or an ordered categorical."
+        )
+    return y
+
+# %% ../../nbs/3_median_of_means/12_ranking.ipynb #5dcbc8ad
 class MoMRanker(MoMEstimator):
     """A linear score that orders rows as `y` does, and survives corrupted rows.
 
     Minimises the median, over random blocks of rows, of the block's mean over pairs of
     `log(1 + exp(−coef @ (x_i − x_j)))`, where `y_i > y_j`, plus `alpha · ‖coef‖² / (2 n)`. Pairs
     with equal `y` have no loss. With one block, the coefficients agree with the convex problem's
-    to about 1e-4. Only the order of `y` matters: it may hold numbers, grades or two classes.
+    to about 1e-4. Only the order of `y` matters: it may hold numbers, booleans or an ordered
+    categorical.
 
     Parameters
     ----------
@@ -151,7 +166,7 @@ class MoMRanker(MoMEstimator):
 
     def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
         """Fit to `X`, of shape (n, n_features), and `y`, of shape (n,), where larger is better."""
-        rows, targets = self._training_data(X, y, y_numeric=True, ensure_min_samples=2)
+        rows, targets = self._training_data(X, _grades(y), y_numeric=True, ensure_min_samples=2)
         targets = check_array(targets, ensure_2d=False, input_name="y")
         _, ranks, sizes = np.unique(targets, return_inverse=True, return_counts=True)
         most = most_pair_blocks(sizes, 1 - tied_share(sizes)) if len(sizes) > 1 else 1
@@ -169,7 +184,7 @@ class MoMRanker(MoMEstimator):
         With `sample_weight`, a pair counts for the product of its rows' weights.
         """
         scores = self.predict(X)
-        targets = column_or_1d(check_array(y, ensure_2d=False, input_name="y"))
+        targets = column_or_1d(check_array(_grades(y), ensure_2d=False, input_name="y"))
         check_consistent_length(scores, targets)
         if sample_weight is None:
             return concordance(targets, scores)

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Fold', 'play_matches', 'pick_winner', 'TournamentSearch']
 
-# %% ../../nbs/3_median_of_means/05_tournaments.ipynb #d1d07b21
+# %% ../../nbs/3_median_of_means/05_tournaments.ipynb #779ada82
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -13,11 +13,9 @@ from numbers import Integral
 from typing import Any, Self
 
 import numpy as np
-from sklearn.base import BaseEstimator, MetaEstimatorMixin, clone, is_classifier
+from sklearn.base import clone, is_classifier
 from sklearn.model_selection import check_cv, cross_validate
 from sklearn.utils import Tags, check_consistent_length, get_tags
-from sklearn.utils.metaestimators import available_if
-from sklearn.utils.validation import check_is_fitted
 
 from ..checks import check_choice, check_count, check_number, refuse_dask
 from .blocks import partition
@@ -25,6 +23,7 @@ from .means import as_numbers
 from .pairs import pair_means
 from .plan import default_n_blocks
 from ..solution import Array, Indices, progress
+from ..wrapper import Wrapper, if_inner_has
 
 # %% ../../nbs/3_median_of_means/05_tournaments.ipynb #509a94a8
 def play_matches(block_risks: Array) -> Array:
@@ -246,57 +245,25 @@ def _split(cv: Any, X: Any, y: Any, groups: Any, stratify: bool, rng: Any) -> li
         splitter = type(splitter)(splitter.n_splits, shuffle=True, random_state=seed)
     return list(splitter.split(X, y, groups))
 
-# %% ../../nbs/3_median_of_means/05_tournaments.ipynb #8c24c31e
-def _if_winner_has(method: str) -> Callable[[Any], Any]:
-    def check(search: Any) -> bool:
-        if hasattr(search, "best_estimator_"):
-            return hasattr(search.best_estimator_, method)
-        return any(hasattr(estimator, method) for estimator in search.estimators)
-
-    return available_if(check)
-
-
-class _ActsAsWinner(MetaEstimatorMixin, BaseEstimator):
+# %% ../../nbs/3_median_of_means/05_tournaments.ipynb #ef853815
+class _ActsAsWinner(Wrapper):
     """Hands every use of a fitted search to its `best_estimator_`."""
 
-    def _winner(self) -> Any:
-        check_is_fitted(self)
-        return self.best_estimator_
+    _inner_name = "best_estimator_"
 
-    classes_ = property(lambda self: self._winner().classes_)
-    n_features_in_ = property(lambda self: self._winner().n_features_in_)
-    feature_names_in_ = property(lambda self: self._winner().feature_names_in_)
+    def _candidates(self) -> Sequence[Any]:
+        return self.estimators
 
-    @_if_winner_has("predict")
-    def predict(self, X: Any) -> Any:
-        """Predict with the winner."""
-        return self._winner().predict(X)
-
-    @_if_winner_has("predict_proba")
-    def predict_proba(self, X: Any) -> Any:
-        """Return the winner's class probabilities."""
-        return self._winner().predict_proba(X)
-
-    @_if_winner_has("decision_function")
-    def decision_function(self, X: Any) -> Any:
-        """Return the winner's scores."""
-        return self._winner().decision_function(X)
-
-    @_if_winner_has("transform")
-    def transform(self, X: Any) -> Any:
-        """Transform with the winner."""
-        return self._winner().transform(X)
-
-    @_if_winner_has("transform")
+    @if_inner_has("transform")
     def fit_transform(self, X: Any, y: Any, groups: Any = None) -> Any:
         """Hold the tournament, and transform `X` with the winner."""
         return self.fit(X, y, groups).transform(X)
 
-    @_if_winner_has("score")
+    @if_inner_has("score")
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """Return the winner's own score, which is not robust."""
         weights = {} if sample_weight is None else {"sample_weight": sample_weight}
-        return self._winner().score(X, y, **weights)
+        return self._inner().score(X, y, **weights)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
