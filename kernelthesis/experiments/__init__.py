@@ -12,6 +12,7 @@ from .completion import digits
 from .heavy_tails import means
 from .tagging import bibtex
 from .speech import lip
+from .activity import molecules
 
 # One function per experiment, each returning a `Report`.
 __all__ = [
@@ -24,6 +25,7 @@ __all__ = [
     "bias",
     "digits",
     "lip",
+    "molecules",
     "means",
     "shrubs",
     "yeast",
