@@ -23,7 +23,7 @@ from .linalg import batches, matmul, row_dots, triangular_solve
 from .rows import Rows, as_rows, as_vectors, dense, holds_objects
 from .solution import Array, Indices
 
-# %% ../nbs/0_foundations/05_decoding.ipynb #f8d32abf
+# %% ../nbs/0_foundations/05_decoding.ipynb #8f846e20
 Items = Any  # an array, a CSR matrix, a frame, a series, or a one-dimensional array of objects
 
 
@@ -44,16 +44,23 @@ def take(items: Items, index: Indices | slice) -> Items:
     return items.iloc[index].reset_index(drop=True) if hasattr(items, "iloc") else items[index]
 
 
+def _are_vectors(objects: Rows) -> bool:
+    try:
+        return np.array(objects.tolist()).dtype.kind in "biuf"
+    except ValueError:  # their lengths differ
+        return False
+
+
 def kernel_rows(kernel: Kernel, items: Items, name: str = "y") -> Rows:
     """Return items as `kernel` takes them. Single numbers become a column."""
     rows = as_rows(items, name)
     if not kernel.takes_vectors:
         kernel._check_items(rows, name)
         return rows
-    if holds_objects(rows) and isinstance(rows[0], str | set | frozenset):
+    if holds_objects(rows) and not _are_vectors(rows):
         raise ValueError(
-            f"{name} holds objects such as {rows[0]!r}, and {kernel} takes numbers. Choose a "
-            "kernel for them, such as Tanimoto() for sets or Spectrum() for strings."
+            f"{name} holds objects such as {rows[0]!r}, and {kernel} takes vectors of one length. "
+            "Choose a kernel for them, such as Tanimoto() for sets or Spectrum() for strings."
         )
     rows = np.array(rows.tolist()) if holds_objects(rows) else rows
     return as_vectors(rows[:, None] if rows.ndim == 1 else rows, name)
@@ -171,12 +178,19 @@ def _sets_per_row(candidates: Any, known: Items, n_rows: int) -> list[Any] | Non
         )
     return list(candidates.to_numpy() if hasattr(candidates, "iloc") else candidates)
 
-# %% ../nbs/0_foundations/05_decoding.ipynb #c7ee8b5d
+# %% ../nbs/0_foundations/05_decoding.ipynb #0f0ab35f
 class Pool(NamedTuple):
     """All candidates. Row i may choose among `items[starts[i]:starts[i + 1]]`, or among all."""
 
     items: Items
     starts: Indices | None
+
+
+def _check_columns(items: Items, known: Items, name: str) -> None:
+    if hasattr(items, "columns") and hasattr(known, "columns") and list(items) != list(known):
+        raise ValueError(
+            f"{name} must have the training outputs' columns, {list(known)}, in order."
+        )
 
 
 def _checked(candidates: Any, known: Items, name: str) -> Items:
@@ -189,10 +203,7 @@ def _checked(candidates: Any, known: Items, name: str) -> Items:
             f"{known.shape[1:]}. Give outputs like those. If they are sequences of tokens, give "
             "them all as tuples, which may differ in length."
         )
-    if hasattr(items, "columns") and hasattr(known, "columns") and list(items) != list(known):
-        raise ValueError(
-            f"{name} must have the training outputs' columns, {list(known)}, in order."
-        )
+    _check_columns(items, known, name)
     return items
 
 
@@ -343,7 +354,7 @@ def decode_scores(
             parts.extend(map(np.subtract, decoder.own_scores(H, pool.items, starts), norms))
     return np.concatenate(parts) if pool.starts is None else parts
 
-# %% ../nbs/0_foundations/05_decoding.ipynb #efbc5249
+# %% ../nbs/0_foundations/05_decoding.ipynb #edc3acba
 def _is_indicator(rows: Rows) -> bool:
     values = rows.data if sparse.issparse(rows) else rows
     return bool(rows.ndim == 2 and rows.shape[1] > 1 and np.isin(values, (0, 1)).all())
@@ -360,6 +371,7 @@ def _f1(common: Any, sizes: Any) -> Array:
 
 def decoded_score(kernel: Kernel, y: Any, decoded: Items, weights: Array | None = None) -> float:
     """Return the example-based F1 of label sets, the R² of numbers, or the share of matches."""
+    _check_columns(y, decoded, "y")
     guess = as_rows(decoded)
     truth = as_rows(y, "y", like=guess)
     if kernel.takes_vectors and (holds_objects(truth) or holds_objects(guess)):  # tuples, say
@@ -369,9 +381,11 @@ def decoded_score(kernel: Kernel, y: Any, decoded: Items, weights: Array | None 
             f"y has shape {truth.shape} and the predictions have shape {guess.shape}; give one "
             "output like the training outputs for each row."
         )
-    if holds_objects(truth) and all(isinstance(item, set | frozenset) for item in (*truth, *guess)):
-        common = [len(a & b) for a, b in zip(truth, guess, strict=True)]
-        merits = _f1(common, np.add(list(map(len, truth)), list(map(len, guess))))
+    if holds_objects(guess) and all(isinstance(item, set | frozenset) for item in guess):
+        if not (holds_objects(truth) and all(map(_is_nest, truth))):
+            raise ValueError("y must hold sets of labels, as the training outputs did.")
+        sets = list(zip(map(set, truth), guess, strict=True))
+        merits = _f1([len(a & b) for a, b in sets], [len(a) + len(b) for a, b in sets])
     elif holds_objects(truth) or holds_objects(guess) or _takes_row_numbers(kernel):
         pairs = zip(truth.ravel(), guess.ravel(), strict=True)
         merits = np.array([_key(a) == _key(b) for a, b in pairs], dtype=float)

@@ -1,5 +1,7 @@
+import numpy as np
 import pytest
 from sklearn.metrics import f1_score
+from sklearn.preprocessing import normalize
 
 from kernelthesis.benchmarks import structured
 from kernelthesis.experiments import bibtex
@@ -21,6 +23,17 @@ def test_row_scores_average_to_scikit_learns_f1():
     X, Y, X_new, Y_new = data.X_train[:200], data.Y_train[:200], data.X_test[:99], data.Y_test[:99]
     expected = f1_score(Y_new, published_model().fit(X, Y).predict(X_new), average="samples")
     assert row_f1({}, X, Y, X_new, Y_new).mean() == pytest.approx(100 * expected)
+
+
+@pytest.mark.needs_data("bibtex")
+def test_max_margin_fails_by_its_flat_kernel_and_recovers_with_a_centred_one():
+    data = standardised_bibtex()
+    X, Y, X_new, Y_new = data.X_train[:400], data.Y_train[:400], data.X_test[:99], data.Y_test[:99]
+    flat = published_model().set_params(loss="max_margin").fit(X, Y)
+    assert len(np.unique(flat.predict(X_new), axis=0)) == 1
+    cosine = {"loss": "max_margin", "kernel": "linear"}
+    recovered = row_f1(cosine, normalize(X), Y, normalize(X_new), Y_new).mean()
+    assert recovered > 0.9 * row_f1({}, X, Y, X_new, Y_new).mean()
 
 
 def test_the_suite_reports_both_targets():

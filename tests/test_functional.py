@@ -4,6 +4,7 @@ import pickle
 
 import dask.array as da
 import numpy as np
+import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 from scipy import sparse
@@ -302,3 +303,14 @@ def test_running_out_of_iterations_warns():
 @pytest.mark.parametrize("basis", BASES)
 def test_check_estimator(basis):
     check_estimator(FunctionalRegressor(basis=basis), on_skip=None)
+
+
+def test_series_of_curves_and_grids_of_dates():
+    X, Y, _ = draw()
+    days = np.arange(17) ** 2
+    expected = FunctionalRegressor(grid=days).fit(X, Y).predict(X, grid=[1.5])
+    model = FunctionalRegressor(grid=np.datetime64("2020-01-01") + days)
+    X, Y = pd.Series(list(X)), pd.Series(list(Y))
+    assert_allclose(model.fit(X, Y).predict(X, grid=pd.to_datetime(["2020-01-02 12:00"])), expected)
+    with pytest.raises(ValueError, match="sample_weight"):
+        model.score(X, Y, -np.ones(12))

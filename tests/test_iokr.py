@@ -244,3 +244,37 @@ def test_ridge_bound_covers_the_true_gap(alpha, intercept):
     E = V - solution.intercept - K @ W / alpha - W / s[:, None]
     assert s @ (E**2).sum(axis=1) / 2 <= solution.certificate * solution.objective
     assert not intercept or np.abs(W.sum(axis=0)).max() < 1e-9
+
+
+@pytest.mark.parametrize("random_state", [None, np.random.default_rng(0)])
+def test_both_kernels_share_their_landmark_rows(random_state):
+    outputs = np.sin(3 * X)
+    model = IOKR(landmarks=6, random_state=random_state).fit(X, outputs)
+    assert set(map(tuple, model.anchors_)) == set(map(tuple, outputs[model.landmark_indices_]))
+
+
+def test_the_score_reads_true_outputs_as_the_training_ones():
+    model = IOKR(output_kernel=Tanimoto()).fit(X, SETS)
+    assert model.score(X, [sorted(tags) for tags in SETS]) == model.score(X, SETS) > 0.5
+    with pytest.raises(ValueError, match="sets of labels"):
+        model.score(X, WORDS)
+    frame = pd.DataFrame(Y, columns=list("abcde"))
+    with pytest.raises(ValueError, match="y must have the training outputs' columns"):
+        IOKR().fit(X, frame).score(X, frame[list("edcba")])
+
+
+@pytest.mark.parametrize("outputs", [list(map(sorted, SETS)), list(map(tuple, WORDS))])
+def test_lists_of_tags_under_a_vector_kernel_are_named(outputs):
+    with pytest.raises(ValueError, match=r"y holds objects .* Tanimoto"):
+        IOKR().fit(X, outputs)
+
+
+def test_graphs_as_sparse_matrices_are_told_apart():
+    graphs = [sparse.csr_array(np.diag(row)) for row in Y]
+
+    def kernel(first, second):
+        return np.array([[a.multiply(b).sum() for b in second] for a in first], dtype=float)
+
+    predicted = IOKR(output_kernel=kernel).fit(X, graphs).predict(NEW)
+    expected = IOKR(output_kernel="linear").fit(X, Y).predict(NEW)
+    np.testing.assert_array_equal([graph.diagonal() for graph in predicted], expected)

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['curve_coordinates', 'fourier_functions', 'eigenbasis', 'principal_basis', 'FunctionalRegressor']
 
-# %% ../../nbs/2_duality/08_curves.ipynb #5ce2d803
+# %% ../../nbs/2_duality/08_curves.ipynb #a55983ae
 from typing import Any, Self
 
 import numpy as np
@@ -19,11 +19,12 @@ from sklearn.utils.validation import check_is_fitted
 
 from ..checks import check_choice, check_count, check_weights, refuse_dask
 from ..distances import median_distance
-from .estimator import DualEstimator, check_lengths
+from .estimator import DualEstimator, check_lengths, resolve_loss
+from .regression import OVKRegressor
 from ..kernels import quadrature_weights
 from ..linalg import matmul, row_norms, weighted_median
 from ..operators import Separable
-from ..rows import dense, holds_objects
+from ..rows import dense
 from ..solution import Array
 
 # %% ../../nbs/2_duality/08_curves.ipynb #465172f5
@@ -88,13 +89,18 @@ def _resample(model: Any, curves: Array, times: Array) -> Array:
     intercept: Array = PchipInterpolator(grid, model.intercept_)(times)
     return matmul(matmul(curves - model.intercept_, project), basis) + intercept
 
-# %% ../../nbs/2_duality/08_curves.ipynb #c474be9c
+# %% ../../nbs/2_duality/08_curves.ipynb #f1617763
+def _listed(curves: Any) -> Any:
+    """Turn a tuple, an array or a series whose items are curves into a list."""
+    nested = getattr(curves, "ndim", 0) == 1 and curves.dtype == object
+    return list(curves) if nested or isinstance(curves, tuple) else curves
+
+
 def _check_curves(curves: Any, name: str) -> Any:
     """Return the curves as numbers, or name the first one that has a gap."""
     if isinstance(curves, np.ma.MaskedArray):  # check_array would read the values under the mask
         curves = np.where(curves.mask, np.nan, curves.data)
-    if holds_objects(curves) or isinstance(curves, list | tuple):
-        curves = list(curves)
+    if isinstance(curves := _listed(curves), list):
         for row, curve in enumerate(curves):
             if np.size(curve) != np.size(curves[0]):
                 raise ValueError(
@@ -127,6 +133,16 @@ def _check_outputs(y: Any, who: str) -> Array:
         raise ValueError(f"{who} requires y to be passed, but the target y is None.")
     return np.ascontiguousarray(dense(_check_curves(y, "y")), dtype=np.float64)
 
+# %% ../../nbs/2_duality/08_curves.ipynb #58a0a572
+def _as_times(grid: ArrayLike) -> Array:
+    """Return times as numbers. Dates and durations become seconds, whatever their resolution."""
+    times = np.atleast_1d(grid)
+    if times.dtype.kind == "M":
+        times = times - np.datetime64(0, "s")
+    if times.dtype.kind == "m":
+        times = times / np.timedelta64(1, "s")
+    return check_array(times, ensure_2d=False, dtype=np.float64, copy=True, input_name="grid")
+
 
 def _quadrature(grid: ArrayLike, n_points: int) -> Array:
     """Return weights that sum to one."""
@@ -141,7 +157,7 @@ def _unit_times(times: Array, grid: Array) -> Array:
 
 
 def _check_new_grid(times: ArrayLike, grid: Array) -> Array:
-    new = check_array(np.atleast_1d(times), ensure_2d=False, dtype=np.float64, input_name="grid")
+    new = _as_times(times)
     if new.ndim != 1:
         raise ValueError(f"grid must be one list of times; got shape {new.shape}.")
     inside = np.clip(new, grid[0], grid[-1])
@@ -152,11 +168,11 @@ def _check_new_grid(times: ArrayLike, grid: Array) -> Array:
         )
     return inside
 
-# %% ../../nbs/2_duality/08_curves.ipynb #98b810f3
+# %% ../../nbs/2_duality/08_curves.ipynb #bce28b1c
 def _check_inputs(model: Any, X: Any) -> Any:
     refuse_dask(type(model).__name__, X)
     if model._input_kernel().takes_vectors and not model._precomputed:
-        _check_curves(X, "X")
+        _check_curves(X := _listed(X), "X")
     return X
 
 
@@ -169,7 +185,7 @@ def _choose_basis(model: Any, Y: Array, root: Array, weights: Array) -> tuple[Ar
     functions = fourier_functions(_unit_times(model.grid_, model.grid_), n_basis)
     return *eigenbasis(functions * root, n_basis), n_basis
 
-# %% ../../nbs/2_duality/08_curves.ipynb #b441e6cc
+# %% ../../nbs/2_duality/08_curves.ipynb #bf39e0c5
 class FunctionalRegressor(RegressorMixin, DualEstimator):
     """Kernel regression to sampled curves, under any radial loss.
 
@@ -188,13 +204,13 @@ class FunctionalRegressor(RegressorMixin, DualEstimator):
         The penalty. Under "epsilon_svr" it has the inverse of those units.
     grid : array of shape (n_points,), optional
         The increasing times at which the output curves are sampled, evenly or not. By default,
-        even steps from 0 to 1.
+        even steps from 0 to 1. Dates and durations count in seconds.
     basis : {"fourier", "pca"}, default="fourier"
         Sines and cosines over the grid's range, with λ = 1/(1 + frequency)²; or the principal
         components of the training curves, with λ their variance over the largest one. Use "pca"
         unless each curve ends near where it began.
     n_basis : int, optional
-        The number of functions: 2m − 1 gives the Fourier frequencies below m. By default, as many
+        The number of functions: 2ν + 1 gives the Fourier frequencies up to ν. By default, as many
         as the data determine, up to 101.
     fit_intercept : bool, default=True
         Whether to fit the unpenalised curve b, under the same loss. The basis does not limit it.
@@ -237,8 +253,6 @@ class FunctionalRegressor(RegressorMixin, DualEstimator):
     4
     """
 
-    _spectrum: Array = np.ones(1)
-
     def __init__(
         self,
         *,
@@ -266,13 +280,15 @@ class FunctionalRegressor(RegressorMixin, DualEstimator):
         check_lengths(X, y)
         weights, Y = check_weights(sample_weight, len(y)), y.reshape(len(y), -1)
         intercept = check_choice("fit_intercept", self.fit_intercept, (True, False))
-        grid = np.linspace(0, 1, Y.shape[1]) if self.grid is None else self.grid
-        root = np.sqrt(_quadrature(grid, Y.shape[1]))
-        self.grid_, Y = np.array(grid, dtype=np.float64), Y * root
+        self.grid_ = np.linspace(0, 1, Y.shape[1]) if self.grid is None else _as_times(self.grid)
+        root = np.sqrt(_quadrature(self.grid_, Y.shape[1]))
+        Y = Y * root
         self.eigenvalues_, basis, self._n_waves = _choose_basis(self, Y, root, weights)
         V, frame = curve_coordinates(Y, basis, weights, intercept)
-        self._spectrum = np.pad(self.eigenvalues_, (0, V.shape[1] - len(basis)))
-        self._fit_dual(X, V, weights, intercept, median_distance(Y, weights))
+        loss = resolve_loss(self.loss, V, weights, median_distance(Y, weights))
+        A = np.diag(np.pad(self.eigenvalues_, (0, V.shape[1] - len(basis))))
+        core = OVKRegressor(**{name: getattr(self, name) for name in OVKRegressor().get_params()})
+        self._adopt(core.set_params(loss=loss, operator=Separable(A)).fit(X, V, weights))
 
         coef = self.dual_coef_[:, : len(basis)]
         if self.landmarks is None:  # a landmark model's coefficients already include A
@@ -281,11 +297,6 @@ class FunctionalRegressor(RegressorMixin, DualEstimator):
         self.dual_coef_ = matmul(coef, self.basis_).reshape(-1, *y.shape[1:])
         self.intercept_ = (self.intercept_[: len(frame)] @ frame / root).reshape(y.shape[1:])
         return self
-
-    @property
-    def operator(self) -> Separable:
-        """The diagonal operator of the last fit, in its coordinates."""
-        return Separable(np.diag(self._spectrum))
 
     def predict(self, X: Any, grid: ArrayLike | None = None) -> Array:
         """Return one curve for each row of X, on the training grid or at the times in `grid`."""
@@ -298,6 +309,8 @@ class FunctionalRegressor(RegressorMixin, DualEstimator):
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """Return R²: one minus the integrated squared error, over that of the mean curve."""
         predicted, y = self.predict(X), _check_outputs(y, type(self).__name__)
-        root = np.sqrt(_quadrature(self.grid_, y[0].size))
-        options = {"sample_weight": sample_weight, "multioutput": "variance_weighted"}
-        return float(r2_score(y * root, predicted * root, **options))
+        check_lengths(predicted, y)
+        root, s = np.sqrt(_quadrature(self.grid_, y[0].size)), check_weights(sample_weight, len(y))
+        return float(
+            r2_score(y * root, predicted * root, sample_weight=s, multioutput="variance_weighted")
+        )

@@ -91,13 +91,15 @@ def _is_explicit(kernel: Kernel, rows: Rows, operator: Any) -> bool:
     wide = linear and sparse.issparse(rows) and rows.shape[1] > rows.shape[0]
     return linear and (_has_matrix(operator) or not wide)
 
-# %% ../../nbs/2_duality/06_structured.ipynb #a735a3f6
+# %% ../../nbs/2_duality/06_structured.ipynb #b3f622b2
 class _StructuredDual(DualEstimator):
     """How `IOKR` fits, and what it hands to the decoder."""
 
     output_kernel: Any
 
-    def _fit_outputs(self, items: Any, weights: Array) -> tuple[Array, Indices, float | None]:
+    def _fit_outputs(
+        self, items: Any, weights: Array, landmarks: Indices | None
+    ) -> tuple[Array, Indices, float | None]:
         """Return the distinct outputs' coordinates, each row's place, and the outputs' spread."""
         kernel = as_kernel(self.output_kernel, "output_kernel")
         kernel._check_items(items, "y")
@@ -109,9 +111,8 @@ class _StructuredDual(DualEstimator):
             self.anchors_: Any = None
             self.anchor_root_: Array | None = None
             return dense(rows), place, None
-        if self.landmarks is not None:
-            landmarks = choose_landmarks(self.landmarks, len(place), self.random_state)
-            chosen = chosen if len(chosen) <= len(landmarks) else np.unique(place[landmarks])
+        if landmarks is not None and len(chosen) > len(landmarks):
+            chosen = np.unique(place[landmarks])
         self.output_kernel_ = kernel = kernel.resolve(rows[chosen], mass[chosen])
         V, anchors, self.anchor_root_ = embed(kernel, rows, chosen)
         whole = np.array_equal(anchors, np.arange(len(first)))
@@ -175,7 +176,7 @@ def _check_options(model: Any, margin: bool) -> bool:
         raise ValueError("Pass output_kernel=Precomputed(gram), and row numbers into gram as y.")
     return bool(intercept) and not margin
 
-# %% ../../nbs/2_duality/06_structured.ipynb #b8927773
+# %% ../../nbs/2_duality/06_structured.ipynb #ccc6a5ac
 class IOKR(_StructuredDual):
     """Input–output kernel regression: predict any objects that have a kernel.
 
@@ -191,7 +192,8 @@ class IOKR(_StructuredDual):
         numbers as the outputs.
     loss : loss or name, default="squared"
         Any radial loss, or "max_margin". Thresholds are distances in the feature space, where a
-        Gaussian output kernel puts no two outputs more than √2 apart.
+        Gaussian output kernel puts no two outputs more than √2 apart. "max_margin" needs an input
+        kernel that is near zero on unrelated rows, or it gives every row the same answer.
     alpha : float, default=1.0
         The penalty, as in `KernelRidge`.
     operator : Separable, OutputCovariance or SumOfSeparable, optional
@@ -272,13 +274,14 @@ class IOKR(_StructuredDual):
         weights = check_weights(sample_weight, items.shape[0])
         if exact:
             self._check_memory(int(np.count_nonzero(weights)), 1)
+        drawn = None if exact else choose_landmarks(self.landmarks, len(weights), self.random_state)
 
-        V, place, spread = self._fit_outputs(items, weights)
+        V, place, spread = self._fit_outputs(items, weights, drawn)
         ridge = isinstance(loss, Squared) and self.operator is None and self.anchors_ is not None
         if isinstance(loss, MaxMargin):
             self._fit_margin(X, V, place, weights)
         elif not (ridge and exact and self._fit_ridge(X, V, place, weights, intercept)):
-            self._fit_dual(X, V[place], weights, intercept, spread)
+            self._fit_dual(X, V[place], weights, intercept, spread, drawn)
         return self
 
     def predict(self, X: Any, candidates: Any = None) -> Any:

@@ -41,7 +41,7 @@ from ..outputs import coordinates, span
 from ..rows import Rows, dense
 from ..solution import Array, Indices, progress
 
-# %% ../../nbs/2_duality/10_tuning.ipynb #af51779a
+# %% ../../nbs/2_duality/10_tuning.ipynb #559b4bd6
 def _as_list(name: str, value: Any) -> list[Any]:
     values = list(value) if isinstance(value, list | tuple) else [value]
     if not values:
@@ -67,7 +67,9 @@ def _check_criterion(criterion: Any) -> RadialLoss:
 def _folds(cv: Any, X: Rows, y: Array, groups: Any, rows: Indices) -> list[tuple[Indices, Indices]]:
     """Split all the data, and return each fold as positions within `rows`."""
     if groups is not None and (cv is None or isinstance(cv, Integral)):
-        cv = GroupKFold(min(5, len(np.unique(groups))) if cv is None else cv)
+        if (n_groups := len(np.unique(groups))) < 2:
+            raise ValueError("groups has one value, so no group can be left out; give two or more.")
+        cv = GroupKFold(min(5, n_groups) if cv is None else cv)
     position = np.full(len(y), -1)
     position[rows] = np.arange(len(rows))
     folds = []
@@ -227,7 +229,7 @@ def _results(tried: list[tuple[dict[str, Any], Trial]]) -> dict[str, Any]:
         "dual_gap": np.array([trial.gap for _, trial in tried]),
     }
 
-# %% ../../nbs/2_duality/10_tuning.ipynb #ce4ad509
+# %% ../../nbs/2_duality/10_tuning.ipynb #cba59c36
 class OVKRegressorCV(OVKRegressor):
     """`OVKRegressor` that chooses its own alpha, bandwidth and threshold.
 
@@ -329,13 +331,9 @@ class OVKRegressorCV(OVKRegressor):
         validator = Validator(merged[rows], folds, **options | budget)
         tried = _try_all(self, model, validator, (X, y.reshape(len(y), -1), merged, rows))
         settings, best = tried[_winner([trial for _, trial in tried])]
-        fitted = vars(model(**settings, loss=best.loss, alpha=best.alpha).fit(X, y, weights))
-        self.__dict__.update({name: value for name, value in fitted.items() if name.endswith("_")})
-        self.alpha_, self.cv_error_, self.cv_results_ = (
-            best.alpha,
-            best.score.error,
-            _results(tried),
-        )
+        self._adopt(model(**settings, loss=best.loss, alpha=best.alpha).fit(X, y, weights))
+        self.alpha_, self.cv_error_ = best.alpha, best.score.error
+        self.cv_results_ = _results(tried)
         return self
 
     def _input_kernel(self) -> Kernel:
