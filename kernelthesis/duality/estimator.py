@@ -133,9 +133,18 @@ class DualEstimator(KernelEstimator):
         check_memory(n_samples, n_grams + 22 * n_columns / n_samples)
 
     def _fit_dual(
-        self, X: Rows, V: Array, weights: Array, fit_intercept: bool, spread: float | None = None
+        self,
+        X: Rows,
+        V: Array,
+        weights: Array,
+        fit_intercept: bool,
+        spread: float | None = None,
+        drawn: Indices | None = None,
     ) -> None:
-        """Fit checked inputs X to coordinates V. `spread` is their median distance, if known."""
+        """Fit checked inputs X to coordinates V, whose median distance may be known as `spread`.
+
+        `drawn` holds the landmarks' rows, if the caller has already chosen them.
+        """
         check_lengths(X, V)
         alpha = check_number("alpha", self.alpha, above=0)
         options: dict[str, Any] = {
@@ -145,7 +154,9 @@ class DualEstimator(KernelEstimator):
             "verbose": self.verbose,
         }
         if self.landmarks is not None:
-            self._fit_landmarks(X, V, weights, alpha, spread, options)
+            if drawn is None:
+                drawn = choose_landmarks(self.landmarks, X.shape[0], self.random_state)
+            self._fit_landmarks(X, V, weights, drawn, alpha, spread, options)
             return
         kept = np.flatnonzero(weights)
         self._check_memory(len(kept), V.shape[1])
@@ -158,11 +169,17 @@ class DualEstimator(KernelEstimator):
         self._store(solution, alpha, X, kept)
 
     def _fit_landmarks(
-        self, X: Rows, V: Any, weights: Any, alpha: float, spread: float | None, options: Any
+        self,
+        X: Rows,
+        V: Any,
+        weights: Any,
+        indices: Indices,
+        alpha: float,
+        spread: float | None,
+        options: Any,
     ) -> None:
         if isinstance(self.operator, SumOfSeparable):
             raise ValueError("SumOfSeparable takes no landmarks; use Separable, or landmarks=None.")
-        indices = choose_landmarks(self.landmarks, X.shape[0], self.random_state)
         rows, intercept = LandmarkRows(X, V, weights, indices), options["fit_intercept"]
         self.loss_ = resolve_loss(self.loss, rows.sample_V, rows.sample_weights, spread)
         self.operator_ = rows.resolve(self.operator, intercept)
@@ -203,6 +220,10 @@ class DualEstimator(KernelEstimator):
                 "the loss overflows on these outputs, so raise its scale or choose a gentler one"
             )
         warn_unless_converged(solution, "relative duality gap", remedy)
+
+    def _adopt(self, fitted: "DualEstimator") -> None:
+        """Take over the fitted attributes of an estimator that did the work."""
+        self.__dict__.update({name: v for name, v in vars(fitted).items() if name.endswith("_")})
 
     def _new_inputs(self, X: Any) -> Rows:
         return self._inputs(X, like=self.X_fit_)
