@@ -58,19 +58,13 @@ def resolve_kernel(kernel: Kernel, X: Rows, weights: Array, intercept: bool) -> 
     kernel = kernel.resolve(X, weights)
     return recentred(kernel, X, weights) if intercept else kernel
 
-# %% ../../nbs/2_duality/internals/02_estimator.ipynb #f6db7a2b
-class DualEstimator(KernelEstimator):
-    """The base of the estimators that fit h(x) + b to coordinates through the dual."""
-
+# %% ../../nbs/2_duality/internals/02_estimator.ipynb #0b38687e
+class _DualInputs(KernelEstimator):
     kernel: Any
-    loss: Any
-    alpha: Any
-    tol: float
-    max_iter: int
-    verbose: bool
     operator: Any = None
     landmarks: Any = None
-    random_state: Any = None
+    kernel_: Any
+    operator_: Any
 
     @property
     def _precomputed(self) -> bool:
@@ -101,20 +95,6 @@ class DualEstimator(KernelEstimator):
             )
         return X
 
-    def _resolve(self, X: Rows, V: Array, weights: Array, kept: Indices, intercept: bool) -> None:
-        """Set `kernel_` and `operator_` from the kept rows."""
-        rows = None if self._precomputed else X[kept]
-        self.operator_ = resolve_operator(self.operator, rows, V[kept], weights[kept], intercept)
-        if isinstance(self.operator_, SumOfSeparable):
-            if intercept:
-                terms = [(recentred(k, rows, weights[kept]), A) for k, A in self.operator_.terms]
-                self.operator_ = SumOfSeparable(terms)
-            self.kernel_: Any = reduce(add, term_kernels(self.operator_))
-        elif self._precomputed:
-            self.kernel_ = "precomputed"
-        else:
-            self.kernel_ = resolve_kernel(self._input_kernel(), rows, weights[kept], intercept)
-
     def _gram_terms(self, X: Rows, kept: Indices) -> list[tuple[Array, Any]]:
         """Return the pairs (K, A) on the kept rows. A is None for the identity."""
 
@@ -131,6 +111,130 @@ class DualEstimator(KernelEstimator):
         if isinstance(self.operator, SumOfSeparable):
             n_grams += len(term_kernels(self.operator))
         check_memory(n_samples, n_grams + 22 * n_columns / n_samples)
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.pairwise = self._precomputed
+        tags.target_tags.required = tags.target_tags.multi_output = True
+        return tags
+
+# %% ../../nbs/2_duality/internals/02_estimator.ipynb #3b3cbeea
+class _DualModel(_DualInputs):
+    tol: float
+    max_iter: int
+    verbose: bool
+    X_fit_: Rows
+    dual_coef_: Array
+    intercept_: Any
+    support_: Indices
+    robust_weights_: Any
+    landmark_indices_: Indices | None
+
+    def _store(self, solution: Solution, alpha: float, X: Rows, kept: Indices) -> None:
+        """Keep a dense solution, found on the kept rows, as fitted attributes."""
+        self.X_fit_ = np.arange(X.shape[0]) if self._precomputed else X.copy()
+        self.dual_coef_ = np.zeros((X.shape[0], solution.coef.shape[1]))
+        self.dual_coef_[kept] = solution.coef / alpha
+        self.support_ = np.flatnonzero(self.dual_coef_.any(axis=1))
+        self.robust_weights_ = np.zeros(X.shape[0])
+        self.robust_weights_[kept] = solution.row_weights
+        self.landmark_indices_ = None
+        self._store_certificate(solution)
+
+    def _store_certificate(self, solution: Solution) -> None:
+        self.intercept_ = solution.intercept
+        self.dual_gap_, self.n_iter_ = solution.certificate, solution.n_iter
+        remedy = "raise max_iter, tol or alpha"
+        if solution.certificate <= self.tol:
+            remedy = f"outliers swamp that figure, and without them it exceeds tol; {remedy}"
+        elif np.isinf(solution.certificate):
+            remedy = (
+                "the loss overflows on these outputs, so raise its scale or choose a gentler one"
+            )
+        warn_unless_converged(solution, "relative duality gap", remedy)
+
+    def _new_inputs(self, X: Any) -> Rows:
+        return self._inputs(X, like=self.X_fit_)
+
+    def _predict_batches(self, X: Rows, extra_floats: int = 0) -> Iterator[tuple[slice, Array]]:
+        """Yield h(x) + b for batches of checked rows, with room for `extra_floats` for each row."""
+        coef = self.dual_coef_.reshape(len(self.dual_coef_), -1)
+        used = np.flatnonzero(coef.any(axis=1))
+        coef, basis = coef[used], self.X_fit_[used]
+        # A landmark model's coefficients already include the operator.
+        terms = [
+            (kernel, coef if A is None or self.landmark_indices_ is not None else matmul(coef, A))
+            for kernel, A in separable_terms(self.kernel_, self.operator_)
+        ]
+        for rows in batches(X.shape[0], 2 * sum(coef.shape) + extra_floats):
+            H = np.zeros((rows.stop - rows.start, coef.shape[1])) + self.intercept_
+            for kernel, weights in terms if len(coef) else []:
+                K = dense(X[rows][:, basis]) if self._precomputed else kernel(X[rows], basis)
+                H += matmul(K, weights)
+            yield rows, H
+
+    def _predict_coordinates(self, X: Any) -> Array:
+        return np.concatenate([H for _, H in self._predict_batches(self._new_inputs(X))])
+
+    def __getstate__(self) -> dict[str, Any]:
+        # A saved model must outlive the cluster that fitted it.
+        state = super().__getstate__()
+        return {name: value.compute() if is_dask(value) else value for name, value in state.items()}
+
+# %% ../../nbs/2_duality/internals/02_estimator.ipynb #64702033
+class _LandmarkFit(_DualModel):
+    loss: Any
+
+    def _fit_landmarks(
+        self,
+        X: Rows,
+        V: Any,
+        weights: Any,
+        indices: Indices,
+        alpha: float,
+        spread: float | None,
+        options: Any,
+    ) -> None:
+        if isinstance(self.operator, SumOfSeparable):
+            raise ValueError("SumOfSeparable takes no landmarks; use Separable, or landmarks=None.")
+        rows, intercept = LandmarkRows(X, V, weights, indices), options["fit_intercept"]
+        self.loss_ = resolve_loss(self.loss, rows.sample_V, rows.sample_weights, spread)
+        self.operator_ = rows.resolve(self.operator, intercept)
+        self.kernel_ = "precomputed"
+        if not self._precomputed:
+            kernel = self._input_kernel()
+            self.kernel_ = resolve_kernel(kernel, rows.sample_X, rows.sample_weights, intercept)
+            if kernel.takes_vectors:  # any other is bounded, or checked as it is computed
+                finite_gram(self.kernel_, rows.landmark_X)
+        ((_, A),) = separable_terms(self.kernel_, self.operator_)
+        solution = fit_landmarks(rows, self.kernel_, self.loss_, alpha, A, **options)
+        self.landmark_indices_ = indices
+        self.X_fit_ = indices if self._precomputed else rows.landmark_X
+        self.dual_coef_ = solution.coef
+        self.support_ = indices[solution.coef.any(axis=1)]
+        self.robust_weights_ = solution.row_weights
+        self._store_certificate(solution)
+
+# %% ../../nbs/2_duality/internals/02_estimator.ipynb #1362d941
+class DualEstimator(_LandmarkFit):
+    """The base of the estimators that fit h(x) + b to coordinates through the dual."""
+
+    alpha: Any
+    random_state: Any = None
+
+    def _resolve(self, X: Rows, V: Array, weights: Array, kept: Indices, intercept: bool) -> None:
+        """Set `kernel_` and `operator_` from the kept rows."""
+        rows = None if self._precomputed else X[kept]
+        self.operator_ = resolve_operator(self.operator, rows, V[kept], weights[kept], intercept)
+        if isinstance(self.operator_, SumOfSeparable):
+            if intercept:
+                terms = [(recentred(k, rows, weights[kept]), A) for k, A in self.operator_.terms]
+                self.operator_ = SumOfSeparable(terms)
+            self.kernel_ = reduce(add, term_kernels(self.operator_))
+        elif self._precomputed:
+            self.kernel_ = "precomputed"
+        else:
+            self.kernel_ = resolve_kernel(self._input_kernel(), rows, weights[kept], intercept)
 
     def _fit_dual(
         self,
@@ -168,96 +272,9 @@ class DualEstimator(KernelEstimator):
         )
         self._store(solution, alpha, X, kept)
 
-    def _fit_landmarks(
-        self,
-        X: Rows,
-        V: Any,
-        weights: Any,
-        indices: Indices,
-        alpha: float,
-        spread: float | None,
-        options: Any,
-    ) -> None:
-        if isinstance(self.operator, SumOfSeparable):
-            raise ValueError("SumOfSeparable takes no landmarks; use Separable, or landmarks=None.")
-        rows, intercept = LandmarkRows(X, V, weights, indices), options["fit_intercept"]
-        self.loss_ = resolve_loss(self.loss, rows.sample_V, rows.sample_weights, spread)
-        self.operator_ = rows.resolve(self.operator, intercept)
-        self.kernel_ = "precomputed"
-        if not self._precomputed:
-            kernel = self._input_kernel()
-            self.kernel_ = resolve_kernel(kernel, rows.sample_X, rows.sample_weights, intercept)
-            if kernel.takes_vectors:  # any other is bounded, or checked as it is computed
-                finite_gram(self.kernel_, rows.landmark_X)
-        ((_, A),) = separable_terms(self.kernel_, self.operator_)
-        solution = fit_landmarks(rows, self.kernel_, self.loss_, alpha, A, **options)
-        self.landmark_indices_: Indices | None = indices
-        self.X_fit_: Rows = indices if self._precomputed else rows.landmark_X
-        self.dual_coef_: Array = solution.coef
-        self.support_: Indices = indices[solution.coef.any(axis=1)]
-        self.robust_weights_: Any = solution.row_weights
-        self._store_certificate(solution)
-
-    def _store(self, solution: Solution, alpha: float, X: Rows, kept: Indices) -> None:
-        """Keep a dense solution, found on the kept rows, as fitted attributes."""
-        self.X_fit_ = np.arange(X.shape[0]) if self._precomputed else X.copy()
-        self.dual_coef_ = np.zeros((X.shape[0], solution.coef.shape[1]))
-        self.dual_coef_[kept] = solution.coef / alpha
-        self.support_ = np.flatnonzero(self.dual_coef_.any(axis=1))
-        self.robust_weights_ = np.zeros(X.shape[0])
-        self.robust_weights_[kept] = solution.row_weights
-        self.landmark_indices_ = None
-        self._store_certificate(solution)
-
-    def _store_certificate(self, solution: Solution) -> None:
-        self.intercept_: Any = solution.intercept
-        self.dual_gap_, self.n_iter_ = solution.certificate, solution.n_iter
-        remedy = "raise max_iter, tol or alpha"
-        if solution.certificate <= self.tol:
-            remedy = f"outliers swamp that figure, and without them it exceeds tol; {remedy}"
-        elif np.isinf(solution.certificate):
-            remedy = (
-                "the loss overflows on these outputs, so raise its scale or choose a gentler one"
-            )
-        warn_unless_converged(solution, "relative duality gap", remedy)
-
     def _adopt(self, fitted: "DualEstimator") -> None:
         """Take over the fitted attributes of an estimator that did the work."""
         self.__dict__.update({name: v for name, v in vars(fitted).items() if name.endswith("_")})
-
-    def _new_inputs(self, X: Any) -> Rows:
-        return self._inputs(X, like=self.X_fit_)
-
-    def _predict_batches(self, X: Rows, extra_floats: int = 0) -> Iterator[tuple[slice, Array]]:
-        """Yield h(x) + b for batches of checked rows, with room for `extra_floats` for each row."""
-        coef = self.dual_coef_.reshape(len(self.dual_coef_), -1)
-        used = np.flatnonzero(coef.any(axis=1))
-        coef, basis = coef[used], self.X_fit_[used]
-        # A landmark model's coefficients already include the operator.
-        terms = [
-            (kernel, coef if A is None or self.landmark_indices_ is not None else matmul(coef, A))
-            for kernel, A in separable_terms(self.kernel_, self.operator_)
-        ]
-        for rows in batches(X.shape[0], 2 * sum(coef.shape) + extra_floats):
-            H = np.zeros((rows.stop - rows.start, coef.shape[1])) + self.intercept_
-            for kernel, weights in terms if len(coef) else []:
-                K = dense(X[rows][:, basis]) if self._precomputed else kernel(X[rows], basis)
-                H += matmul(K, weights)
-            yield rows, H
-
-    def _predict_coordinates(self, X: Any) -> Array:
-        return np.concatenate([H for _, H in self._predict_batches(self._new_inputs(X))])
-
-    def __getstate__(self) -> dict[str, Any]:
-        # A saved model must outlive the cluster that fitted it.
-        state = super().__getstate__()
-        return {name: value.compute() if is_dask(value) else value for name, value in state.items()}
-
-    def __sklearn_tags__(self) -> Any:
-        tags = super().__sklearn_tags__()
-        tags.input_tags.pairwise = self._precomputed
-        tags.target_tags.required = tags.target_tags.multi_output = True
-        return tags
 
 # %% ../../nbs/2_duality/internals/02_estimator.ipynb #6afe9285
 def check_lengths(X: Rows, Y: Rows) -> None:
