@@ -17,7 +17,7 @@ from .kernels import Kernel, as_kernel
 from .losses import as_loss
 from .rows import Rows, as_rows, as_vectors, holds_objects
 
-# %% ../nbs/0_foundations/internals/08_base.ipynb #0b49ed65
+# %% ../nbs/0_foundations/internals/08_base.ipynb #469dd6ba
 def _open_parts(owner: Any, params: dict[str, Any]) -> dict[str, Any]:
     """Return `params`, with each part that they reach into replaced by a copy that is an object."""
     current, params = owner.get_params(deep=False) | params, dict(params)
@@ -48,6 +48,12 @@ class KernelEstimator(BaseEstimator):
         if kernel.takes_vectors:
             if holds_objects(X):
                 X = list(X)
+            first = X.iloc[:1].tolist() if getattr(X, "ndim", 0) == 1 and hasattr(X, "iloc") else X
+            if isinstance(first, list) and first and isinstance(first[0], str | set | frozenset):
+                raise ValueError(
+                    f"X holds objects such as {first[0]!r}, and {kernel} takes numbers. Choose a "
+                    "kernel for them, such as Tanimoto() for sets or Spectrum() for strings."
+                )
             return as_vectors(
                 validate_data(self, X, reset=reset, accept_sparse="csr", dtype=np.float64)
             )

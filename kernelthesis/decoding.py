@@ -4,9 +4,9 @@
 
 # %% auto #0
 __all__ = ['Items', 'as_items', 'take', 'kernel_rows', 'distinct', 'distinct_items', 'Pool', 'candidate_pool', 'best_columns',
-           'running_best', 'Decoder', 'decode', 'decode_top_k', 'decode_scores', 'decoded_score']
+           'running_best', 'Decoder', 'decode', 'decode_top_k', 'decode_scores', 'decoded_score', 'DecodingMixin']
 
-# %% ../nbs/0_foundations/05_decoding.ipynb #02f764b8
+# %% ../nbs/0_foundations/05_decoding.ipynb #389fbcd7
 from collections.abc import Hashable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from itertools import pairwise
@@ -17,7 +17,7 @@ from scipy import sparse
 from scipy.linalg.blas import dtrmm
 from sklearn.metrics import r2_score
 
-from .checks import check_count
+from .checks import check_count, check_weights
 from .kernels import Kernel, Precomputed
 from .linalg import batches, matmul, row_dots, triangular_solve
 from .rows import Rows, as_rows, as_vectors, dense, holds_objects
@@ -396,3 +396,45 @@ def decoded_score(kernel: Kernel, y: Any, decoded: Items, weights: Array | None 
         A, B = (dense(rows).reshape(rows.shape[0], -1) for rows in (truth, guess))
         return float(r2_score(A, B, sample_weight=weights))
     return float(np.average(merits, weights=weights))
+
+# %% ../nbs/0_foundations/05_decoding.ipynb #9a882bb8
+class DecodingMixin:
+    """The methods of an estimator that decodes its predictions."""
+
+    output_kernel_: Kernel
+
+    def _predictions(self, X: Any) -> tuple[Decoder, Iterator[Array], int]:
+        """Return the decoder, the predictions in batches, and the number of rows."""
+        raise NotImplementedError
+
+    def predict(self, X: Any, candidates: Any = None) -> Any:
+        """Return the nearest candidate for each row, in a container like that of the candidates.
+
+        `candidates` is one collection of outputs for all rows, by default `candidates_`; or a list
+        of such collections, one for each row; or a dict from row numbers to collections.
+        """
+        return decode(*self._predictions(X), candidates)
+
+    def predict_top_k(self, X: Any, k: int, candidates: Any = None) -> list[Any]:
+        """Return a list of each row's k nearest candidates, best first, or all if it has fewer."""
+        return decode_top_k(*self._predictions(X), k, candidates)
+
+    def candidate_scores(self, X: Any, candidates: Any = None) -> Any:
+        """Return minus the squared distance from each row's prediction to each candidate.
+
+        That is a matrix if the rows share their candidates, and otherwise a list of arrays.
+        """
+        return decode_scores(*self._predictions(X), candidates)
+
+    def predict_embedding(self, X: Any) -> Array:
+        """Return the predictions before decoding: a regression, if `output_kernel` is linear.
+
+        Under another kernel they are coordinates, in which `anchors_` lie at `anchor_root_`.
+        """
+        return np.concatenate(list(self._predictions(X)[1]))
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """Return the F1 of decoded label sets, the R² of numbers, or else the share of matches."""
+        decoded = self.predict(X)
+        weights = check_weights(sample_weight, decoded.shape[0])
+        return decoded_score(self.output_kernel_, y, decoded, weights)

@@ -22,6 +22,7 @@ website:
       - section: Under the hood
         contents:
           - {section: Foundations, contents: 0_foundations/internals/*.ipynb}
+          - {section: Autoencoders, contents: 1_autoencoders/internals/*.ipynb}
           - {section: Regression, contents: 2_duality/internals/*.ipynb}
           - {section: Biased samples, contents: 4_sample_bias/internals/*.ipynb}
           - {section: Benchmark suites, contents: 5_experiments/benchmarks/*.ipynb}

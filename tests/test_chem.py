@@ -138,7 +138,7 @@ def test_the_row_is_the_users_despite_batches_and_sorting(kernel):
 def test_a_missing_rdkit_names_the_extra(monkeypatch):
     for module in [name for name in sys.modules if name.partition(".")[0] == "rdkit"]:
         monkeypatch.setitem(sys.modules, module, None)
-    with pytest.raises(ModuleNotFoundError, match=r"kernelthesis\[chem\]"):
+    with pytest.raises(ModuleNotFoundError, match=r"\.\[chem\]"):
         Morgan()(SMILES)
 
 

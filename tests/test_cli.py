@@ -111,7 +111,7 @@ def test_an_unusable_folder_loses_no_table(offer, capsys, tmp_path):
     ("error", "message"),
     [
         (FileNotFoundError("Get toy.csv."), "kernelthesis: Get toy.csv."),
-        (ModuleNotFoundError(name="rdkit"), 'pip install "kernelthesis[chem]"'),
+        (ModuleNotFoundError(name="rdkit"), 'pip install ".[chem]"'),
         (KeyboardInterrupt(), "130"),
     ],
 )
@@ -136,7 +136,7 @@ def test_the_benchmark_goes_on_after_a_missing_extra(offer, capsys):
     offer(benchmarks, relay=relay, sprint=sprint)
     main(["benchmark"])
     text = capsys.readouterr().out
-    for part in ("processor", "scikit-learn", "first leg", "kernelthesis[benchmark]", "missed"):
+    for part in ("processor", "scikit-learn", "first leg", ".[benchmark]", "missed"):
         assert part in text
 
 

@@ -1,6 +1,7 @@
 """`DebiasedEstimator` and `debiased_scorer`, against weights that are applied by hand."""
 
 import pickle
+from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
@@ -79,9 +80,17 @@ def cross_validated_by_hand(study, alpha, metric):
     return np.mean(scores)
 
 
+@dataclass
+class Unbiased:
+    """A function's repr holds its address, so parallel workers would name the tests differently."""
+
+    def __call__(self, X, y):
+        return 1
+
+
 @parametrize_with_checks(
     [
-        DebiasedEstimator(inner, [unbiased])
+        DebiasedEstimator(inner, [Unbiased()])
         for inner in (Ridge(), LogisticRegression(), StandardScaler())
     ]
 )

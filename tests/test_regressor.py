@@ -1,6 +1,7 @@
 """What is particular to `OVKRegressor`: its fitted attributes, defaults and Gram inputs."""
 
 import numpy as np
+import pandas as pd
 import pytest
 import sklearn
 from numpy.testing import assert_allclose, assert_array_equal
@@ -203,3 +204,9 @@ def test_an_unconverged_fit_is_usable_among_gross_outliers(size):
 def test_a_kernel_that_overflows_is_named(landmarks):
     with pytest.raises(ValueError, match="overflows on X"):
         OVKRegressor(kernel=Polynomial(gamma=1e200), landmarks=landmarks).fit(X, Y)
+
+
+@pytest.mark.parametrize("items", [["ab", "cd"], [{1}, {2}], pd.Series(["ab", "cd"])])
+def test_objects_under_a_kernel_on_vectors_get_a_remedy(items):
+    with pytest.raises(ValueError, match="Spectrum"):
+        OVKRegressor().fit(items, [0, 1])

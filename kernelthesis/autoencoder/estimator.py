@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['with_remainder', 'sees_only_products', 'KernelAutoencoder']
 
-# %% ../../nbs/1_autoencoders/03_autoencoder.ipynb #b09b2c28
+# %% ../../nbs/1_autoencoders/03_autoencoder.ipynb #9817d7ec
 from collections.abc import Iterator, Sequence
 from typing import Any, Self
 

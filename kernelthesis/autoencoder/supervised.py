@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['DeepIOKR']
 
-# %% ../../nbs/1_autoencoders/07_deep_iokr.ipynb #f1db92ba
+# %% ../../nbs/1_autoencoders/07_deep_iokr.ipynb #27299f77
 from collections.abc import Iterator, Sequence
 from typing import Any, Self
 
@@ -14,14 +14,10 @@ from sklearn.utils.validation import check_is_fitted
 
 from .base import KernelNetwork, check_sizes, resolve_first
 from .defaults import best_constant
-from ..checks import check_weights
 from kernelthesis.decoding import (
     Decoder,
+    DecodingMixin,
     as_items,
-    decode,
-    decode_scores,
-    decode_top_k,
-    decoded_score,
     distinct_items,
     kernel_rows,
 )
@@ -31,8 +27,8 @@ from ..linalg import batches
 from ..rows import dense
 from ..solution import Array
 
-# %% ../../nbs/1_autoencoders/07_deep_iokr.ipynb #f97bd8e6
-class _Supervised(KernelNetwork):
+# %% ../../nbs/1_autoencoders/07_deep_iokr.ipynb #ecb462df
+class _Supervised(DecodingMixin, KernelNetwork):
     """Fits the layers to outputs of any kind, and hands their predictions to the decoder."""
 
     _supervised = True
@@ -69,7 +65,7 @@ class _Supervised(KernelNetwork):
         tags.target_tags.required = tags.target_tags.multi_output = True
         return tags
 
-# %% ../../nbs/1_autoencoders/07_deep_iokr.ipynb #d8bd72c3
+# %% ../../nbs/1_autoencoders/07_deep_iokr.ipynb #85d34b1a
 class DeepIOKR(_Supervised):
     """Structured prediction through a stack of kernel layers, which learns a code on the way.
 
@@ -165,28 +161,3 @@ class DeepIOKR(_Supervised):
         check_is_fitted(self)
         kernel = Linear() if self._precomputed else self._kernels("encoder")[0]
         return self._forward("encoder", self._check_rows(X, kernel, like=self.centres_[0]))
-
-    def predict_embedding(self, X: Any) -> Array:
-        """Return the network's outputs before decoding: a regression, if `output_kernel` is linear.
-
-        Under another kernel they are coordinates, in which `anchors_` lie at `anchor_root_`.
-        """
-        return np.concatenate(list(self._predictions(X)[1]))
-
-    def predict(self, X: Any, candidates: Any = None) -> Any:
-        """Return the nearest candidate for each row. `candidates` is read as in `IOKR`."""
-        return decode(*self._predictions(X), candidates)
-
-    def predict_top_k(self, X: Any, k: int, candidates: Any = None) -> list[Any]:
-        """Return each row's k nearest candidates, best first."""
-        return decode_top_k(*self._predictions(X), k, candidates)
-
-    def candidate_scores(self, X: Any, candidates: Any = None) -> Any:
-        """Return minus the squared distance from each row's prediction to each candidate."""
-        return decode_scores(*self._predictions(X), candidates)
-
-    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """Return the F1 of decoded label sets, the R² of numbers, or else the share of matches."""
-        decoded = self.predict(X)
-        weights = check_weights(sample_weight, decoded.shape[0])
-        return decoded_score(self.output_kernel_, y, decoded, weights)

@@ -65,7 +65,7 @@ def remedy(error: Exception) -> str:
     """Say how to get the file or the module that `error` found missing."""
     module = (getattr(error, "name", None) or "").partition(".")[0]
     if module in EXTRAS:
-        return f'This needs {module}. Install it with: pip install "kernelthesis[{EXTRAS[module]}]"'
+        return f'This needs {module}. In the source folder, run: pip install ".[{EXTRAS[module]}]"'
     return str(error)
 
 # %% ../../nbs/5_experiments/benchmarks/00_runner.ipynb #44c93658

@@ -16,7 +16,7 @@ from .newton import solve_by_newton
 from .problem import DualProblem, Progress
 from .splitting import is_quadratic, solve_by_splitting, starting_steps
 from ..gram import DenseGram, Gram
-from ..linalg import row_norms, weighted_median
+from ..linalg import EPS, row_norms, weighted_median
 from ..losses import RadialLoss
 from ..solution import Array, Solution
 
@@ -63,14 +63,17 @@ def rescued(problem: DualProblem, failed: Solution, tol: float, max_iter: int) -
     safe = 1e-10 * problem.gram.scale * float(steps.sum())
     if not problem.alpha < safe < np.inf:
         return failed
-    best = failed
+    # Predictions that are mostly rounding noise can seem to beat the optimum.
+    noise = EPS * problem.gram.scale * float(np.linalg.norm(failed.coef)) / problem.alpha
+    best = failed if noise < 1e-3 * problem.typical else None
     for alpha in (safe, 1e3 * safe):
         easier = solve_in_turns(replace(problem, alpha=alpha), tol, max_iter, None, False)
         assert easier.intercept is not None
         found = problem.certify(easier.coef * (problem.alpha / alpha), easier.intercept, tol, [])
-        best = found if improves(problem, found, best) else best
+        best = found if best is None or improves(problem, found, best) else best
         if easier.converged:
             break
+    assert best is not None
     return replace(best, n_iter=failed.n_iter, history=failed.history)
 
 # %% ../../nbs/2_duality/internals/01_solve.ipynb #a635ecfb

@@ -188,7 +188,7 @@ def _square_root(A: Array) -> Array:
     values, vectors = eigh(A)
     return matmul(vectors * np.sqrt(np.maximum(values, 0)), vectors.T)
 
-# %% ../../nbs/2_duality/12_landmarks.ipynb #20c94910
+# %% ../../nbs/2_duality/12_landmarks.ipynb #3f1cc88f
 def solve_by_streaming(
     problem: LandmarkProblem,
     rows: LocalBatches | DaskBatches,
@@ -207,7 +207,8 @@ def solve_by_streaming(
     ridge, products, totals = _RidgeStep(problem, A_root, sums), sums[1][:, :-1], sums[2][:-1]
     theta, b = ridge(ridge.gradient(np.zeros_like(products), products, totals), totals)
 
-    times, exact = refactoring_times(1.3 * len(root), len(b)), is_quadratic(problem.loss)
+    times: Array = refactoring_times(1.3 * len(root), len(b))
+    exact = is_quadratic(problem.loss)
     mixer, mixing, history = Mixing(memory), np.ones(1), []
     images: list[tuple[Array, Array]] = []
     with progress(None, "splitting", verbose) as bar:

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['embed', 'by_frequency', 'IOKR']
 
-# %% ../../nbs/2_duality/06_structured.ipynb #84a147cb
+# %% ../../nbs/2_duality/06_structured.ipynb #d263edd4
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any, Self
@@ -24,11 +24,8 @@ from kernelthesis.checks import (
 )
 from kernelthesis.decoding import (
     Decoder,
+    DecodingMixin,
     as_items,
-    decode,
-    decode_scores,
-    decode_top_k,
-    decoded_score,
     distinct,
     kernel_rows,
     take,
@@ -91,8 +88,8 @@ def _is_explicit(kernel: Kernel, rows: Rows, operator: Any) -> bool:
     wide = linear and sparse.issparse(rows) and rows.shape[1] > rows.shape[0]
     return linear and (_has_matrix(operator) or not wide)
 
-# %% ../../nbs/2_duality/06_structured.ipynb #b3f622b2
-class _StructuredDual(DualEstimator):
+# %% ../../nbs/2_duality/06_structured.ipynb #781c5fc7
+class _StructuredDual(DecodingMixin, DualEstimator):
     """How `IOKR` fits, and what it hands to the decoder."""
 
     output_kernel: Any
@@ -176,7 +173,7 @@ def _check_options(model: Any, margin: bool) -> bool:
         raise ValueError("Pass output_kernel=Precomputed(gram), and row numbers into gram as y.")
     return bool(intercept) and not margin
 
-# %% ../../nbs/2_duality/06_structured.ipynb #ccc6a5ac
+# %% ../../nbs/2_duality/06_structured.ipynb #38fa8060
 class IOKR(_StructuredDual):
     """Input–output kernel regression: predict any objects that have a kernel.
 
@@ -283,32 +280,3 @@ class IOKR(_StructuredDual):
         elif not (ridge and exact and self._fit_ridge(X, V, place, weights, intercept)):
             self._fit_dual(X, V[place], weights, intercept, spread, drawn)
         return self
-
-    def predict(self, X: Any, candidates: Any = None) -> Any:
-        """Return the nearest candidate for each row, in a container like that of the candidates.
-
-        `candidates` is one collection of outputs for all rows, by default `candidates_`; or a list
-        of such collections, one for each row; or a dict from row numbers to collections.
-        """
-        return decode(*self._predictions(X), candidates)
-
-    def predict_top_k(self, X: Any, k: int, candidates: Any = None) -> list[Any]:
-        """Return a list of each row's k nearest candidates, best first, or all if it has fewer."""
-        return decode_top_k(*self._predictions(X), k, candidates)
-
-    def candidate_scores(self, X: Any, candidates: Any = None) -> Any:
-        """Return minus the squared distance from each row's prediction to each candidate.
-
-        That is a matrix if the rows share their candidates, and otherwise a list of arrays.
-        """
-        return decode_scores(*self._predictions(X), candidates)
-
-    def predict_embedding(self, X: Any) -> Array:
-        """Return h(x) + b before decoding, in the coordinates of `anchor_root_`."""
-        return np.concatenate(list(self._predictions(X)[1]))
-
-    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """Return the F1 of decoded label sets, the R² of numbers, or else the share of matches."""
-        decoded = self.predict(X)
-        weights = check_weights(sample_weight, decoded.shape[0])
-        return decoded_score(self.output_kernel_, y, decoded, weights)

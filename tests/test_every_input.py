@@ -1,0 +1,416 @@
+"""What every input gets, from every estimator."""
+
+import copy
+import pickle
+import subprocess
+import sys
+import warnings
+
+import dask.array as da
+import numpy as np
+import pandas as pd
+import pytest
+import sklearn
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy import sparse
+from scipy.spatial.distance import pdist
+from sklearn.base import BaseEstimator, clone, is_classifier
+from sklearn.exceptions import ConvergenceWarning, NotFittedError
+from sklearn.model_selection import GridSearchCV, cross_val_score
+from sklearn.neighbors import KNeighborsClassifier
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+from sklearn.utils.validation import has_fit_parameter
+
+import kernelthesis as kt
+from kernelthesis.kernels import Gaussian, Precomputed, Spectrum
+
+N = 36
+rng = np.random.default_rng(0)
+X = rng.integers(0, 200, (N, 3)).astype(float)  # whole numbers, so that every dtype holds them
+signal = (X[:, 0] - X[:, 1]) / 50 + 0.2 * rng.normal(size=N)
+TARGETS = {
+    "number": signal,
+    "vector": np.column_stack([signal, np.sin(signal)]),
+    "curve": np.sin(signal[:, None] + np.linspace(0, 2 * np.pi, 9)),
+    "label": (signal > np.median(signal)).astype(float),
+}
+
+
+def favours_large_outputs(X, y):
+    return 1.0 + (np.asarray(y) > 0)
+
+
+SEED = {"random_state": 0}
+CASES = {
+    "OVKRegressor": (kt.OVKRegressor(loss="huber", tol=1e-12), "vector"),
+    "OVKRegressor-landmarks": (
+        kt.OVKRegressor(loss="huber", landmarks=12, tol=1e-12, **SEED),
+        "number",
+    ),
+    "OVKRegressorCV": (kt.OVKRegressorCV(loss="squared"), "vector"),
+    "IOKR": (kt.IOKR(loss="huber", tol=1e-12), "vector"),
+    "FunctionalRegressor": (kt.FunctionalRegressor(loss="huber", tol=1e-12), "curve"),
+    "KernelAutoencoder": (kt.KernelAutoencoder(), "number"),
+    "DeepIOKR": (kt.DeepIOKR(hidden_sizes=(2,)), "vector"),
+    "MoMRegressor": (kt.MoMRegressor(n_blocks=3, **SEED), "number"),
+    "MoMClassifier": (kt.MoMClassifier(n_blocks=3, **SEED), "label"),
+    "MoMMetricLearner": (kt.MoMMetricLearner(n_blocks=3, **SEED), "label"),
+    "MoMRanker": (kt.MoMRanker(n_blocks=3, **SEED), "number"),
+    "TournamentSearch": (
+        kt.TournamentSearch([kt.OVKRegressor(alpha=0.1), kt.OVKRegressor(alpha=10)], cv=2, **SEED),
+        "number",
+    ),
+    "DebiasedEstimator": (
+        kt.DebiasedEstimator(kt.OVKRegressor(), [favours_large_outputs]),
+        "number",
+    ),
+}
+DUAL = ["OVKRegressor", "OVKRegressorCV", "IOKR", "FunctionalRegressor"]
+NETWORKS = {"KernelAutoencoder": "feature_kernel", "DeepIOKR": "encoder_kernel"}
+KERNEL_ARGUMENT = dict.fromkeys(DUAL, "kernel") | NETWORKS
+
+every_estimator = pytest.mark.parametrize("name", CASES)
+every_kernel_estimator = pytest.mark.parametrize("name", KERNEL_ARGUMENT)
+
+
+def case(name, **options):
+    model, target = CASES[name]
+    return clone(model).set_params(**options), TARGETS[target].copy()
+
+
+def with_kernel(name, kernel):
+    return case(name, **{KERNEL_ARGUMENT[name]: kernel})
+
+
+def answer(model, X):
+    """Return the model's most detailed numeric output."""
+    if is_classifier(model):
+        return model.predict_proba(X)
+    return np.asarray(model.transform(X) if hasattr(model, "transform") else model.predict(X))
+
+
+@pytest.fixture(scope="module")
+def expected():
+    return {name: answer(case(name)[0].fit(X, case(name)[1]), X) for name in CASES}
+
+
+def read_only(array):
+    array = array.copy()
+    array.flags.writeable = False
+    return array
+
+
+def test_no_estimator_is_left_out():
+    public = [getattr(kt, name) for name in kt.__all__]
+    estimators = {
+        kind for kind in public if isinstance(kind, type) and issubclass(kind, BaseEstimator)
+    }
+    assert estimators == {type(model) for model, _ in CASES.values()}
+
+
+@every_estimator
+@pytest.mark.parametrize(
+    ("wrap_X", "wrap_y"),
+    [
+        (np.ndarray.tolist, np.ndarray.tolist),
+        (np.uint8, np.asfortranarray),
+        (np.float32, read_only),
+        (read_only, lambda y: pd.DataFrame(y).squeeze().set_axis(range(N, 0, -1))),
+        (lambda X: pd.DataFrame(X).convert_dtypes(), np.asarray),
+        (lambda X: X.astype(object), np.asarray),
+        (sparse.csr_matrix, np.asarray),
+        (sparse.coo_array, np.asarray),
+    ],
+    ids=["lists", "uint8", "float32", "pandas y", "nullable frame", "object", "csr", "coo"],
+)
+def test_containers_give_the_same_answer(name, wrap_X, wrap_y, expected):
+    model, y = case(name)
+    assert_allclose(answer(model.fit(wrap_X(X), wrap_y(y)), wrap_X(X)), expected[name], atol=1e-6)
+
+
+@every_estimator
+def test_feature_names_are_kept_and_checked(name):
+    (model, y), frame = case(name), pd.DataFrame(X, columns=["a", "b", "c"])
+    with warnings.catch_warnings(action="error"):
+        answer(model.fit(frame, y), frame)
+    assert list(model.feature_names_in_) == ["a", "b", "c"]
+    with pytest.raises(ValueError, match="feature names"):
+        answer(model, frame[["c", "b", "a"]])
+
+
+@pytest.mark.parametrize(
+    "name", sorted(set(CASES) - {"FunctionalRegressor", "KernelAutoencoder", "MoMMetricLearner"})
+)
+def test_one_dimensional_y_gives_one_dimensional_predictions(name):
+    model, y = case(name)
+    assert model.fit(X, y.reshape(N, -1)[:, 0]).predict(X[:5]).shape == (5,)
+
+
+@every_estimator
+def test_nothing_is_changed_and_nothing_is_shared(name, expected):
+    (model, y), given = case(name), X.copy()
+    settings, random_state = repr(model), pickle.dumps(np.random.get_state())
+    model.fit(given, y)
+    assert_array_equal(given, X)
+    assert_array_equal(y, case(name)[1])
+    given[:], y[:] = 0, 0  # the user's arrays are theirs to reuse
+    assert_array_equal(answer(model, X), expected[name])
+    assert (repr(model), pickle.dumps(np.random.get_state())) == (settings, random_state)
+
+
+@every_estimator
+def test_pickling_and_refitting(name, expected):
+    model, y = case(name)
+    with pytest.raises(NotFittedError):
+        answer(model, X)
+    model.fit(X[:24, :2], y[:24]).fit(X, y)
+    for again in (pickle.loads(pickle.dumps(model)), copy.deepcopy(model)):
+        assert_array_equal(answer(again, X), expected[name])
+
+
+@every_estimator
+@pytest.mark.parametrize(
+    ("scale", "offset"), [(2.0**-30, 0), (2.0**30, 0), (1, 2.0**30)], ids=["tiny", "huge", "far"]
+)
+def test_units_and_origin_of_the_inputs_do_not_matter(name, scale, offset, expected):
+    model, y = case(name)
+    moved = scale * X + offset
+    found, wanted = answer(model.fit(moved, y), moved), expected[name]
+    if name in ("MoMRanker", "MoMMetricLearner"):  # only differences between rows have a meaning
+        found, wanted = found - found[0], wanted - wanted[0]
+    if name == "KernelAutoencoder":  # its codes have the data's units, as those of PCA do
+        found = found / scale
+    assert_allclose(found, wanted, atol=1e-4)
+
+
+@every_estimator
+def test_a_constant_column_changes_nothing(name, expected):
+    (model, y), padded = case(name), np.column_stack([X, np.full(N, 7.0)])
+    found, wanted = answer(model.fit(padded, y), padded), expected[name]
+    if name == "MoMMetricLearner":  # it gains a component, of zeros
+        found, wanted = pdist(found[:, :3]), pdist(wanted)
+    assert_allclose(found, wanted, atol=1e-4)
+
+
+@every_estimator
+@pytest.mark.parametrize("kind", ["duplicate rows", "equal inputs", "rank one"])
+def test_degenerate_inputs_give_finite_answers(name, kind):
+    model, y = case(name)
+    rows = np.arange(N) % 6 if kind == "duplicate rows" else np.arange(N)
+    inputs = {"duplicate rows": X[rows], "equal inputs": 0 * X + 3, "rank one": X[:, [0, 0, 0]]}[
+        kind
+    ]
+    assert np.isfinite(answer(model.fit(inputs, y[rows]), X)).all()
+
+
+REGRESSORS = [name for name, (_, target) in CASES.items() if target != "label"]
+REGRESSORS = [name for name in REGRESSORS if name not in ("KernelAutoencoder", "MoMRanker")]
+
+
+@pytest.mark.parametrize("name", REGRESSORS)
+def test_a_constant_target_is_predicted(name):
+    model, y = case(name)
+    assert_allclose(model.fit(X, 0 * y + 2.5).predict(X + 1), 2.5)
+
+
+@every_estimator
+@pytest.mark.parametrize("n", [1, 2, 4])
+def test_tiny_samples_fit_or_say_why_not(name, n):
+    model, y = case(name, **({"n_blocks": None} if name.startswith("MoM") else {}))
+    rows = np.argsort(signal)[[0, -1, 1, -2][:n]]
+    try:
+        with warnings.catch_warnings(action="ignore", category=UserWarning):
+            model.fit(X[rows], y[rows])
+    except ValueError as error:
+        assert n < 4 and not isinstance(error, np.linalg.LinAlgError)
+        assert any(word in str(error) for word in ("sample", "class", "row"))
+    else:
+        assert np.isfinite(answer(model, X)).all()
+
+
+@pytest.mark.parametrize("name", DUAL)
+def test_weight_zero_removes_a_row_and_weight_two_repeats_it(name):
+    (model, y), weights = case(name), np.arange(N) % 3
+    rows = np.random.default_rng(1).permutation(np.repeat(np.arange(N), weights))
+    weighted = answer(clone(model).fit(X, y, sample_weight=weights), X)
+    assert_allclose(weighted, answer(model.fit(X[rows], y[rows]), X), atol=1e-5)
+
+
+@pytest.mark.parametrize("name", [name for name in CASES if name.startswith("MoM")])
+def test_median_of_means_takes_no_weights(name):
+    assert not has_fit_parameter(CASES[name][0], "sample_weight")
+
+
+@every_estimator
+@pytest.mark.parametrize(("bad", "word"), [(np.nan, "NaN"), (np.inf, "(?i)inf")])
+def test_missing_and_infinite_values_are_named(name, bad, word):
+    (model, y), spoilt = case(name), X.copy()
+    spoilt[5, 1] = bad
+    with pytest.raises(ValueError, match=word):
+        model.fit(spoilt, y)
+    with pytest.raises(ValueError, match=word):
+        answer(model.fit(X, y), spoilt)
+    if name != "KernelAutoencoder":
+        y[5] = bad
+        with pytest.raises(ValueError, match=word):
+            model.fit(X, y)
+
+
+@every_estimator
+def test_mismatched_shapes_are_named(name):
+    model, y = case(name)
+    with pytest.raises(ValueError, match="2 features"):
+        answer(model.fit(X, y), X[:, :2])
+    if name != "KernelAutoencoder":
+        with pytest.raises(ValueError, match=str(N - 1)):
+            model.fit(X, y[1:])
+
+
+IMPOSSIBLE = {
+    "alpha": [-1, np.nan, "1"],
+    "alphas": [[-1.0], []],
+    "encoder_alpha": [0],
+    "decoder_alpha": [np.inf],
+    "tol": [-1],
+    "max_iter": [0, 1.5],
+    "kernel": ["gauss", 3],
+    "output_kernel": ["gauss"],
+    "encoder_kernel": ["gauss"],
+    "loss": ["hubber"],
+    "landmarks": [0, 0.5],
+    "fit_intercept": ["yes"],
+    "n_blocks": [0, N + 1],
+    "n_components": [0],
+    "n_basis": [0],
+    "strength": [-1],
+}
+
+
+@pytest.mark.parametrize(
+    ("name", "argument", "value"),
+    [
+        (name, argument, value)
+        for name, (model, _) in CASES.items()
+        for argument in model.get_params(deep=False)
+        for value in IMPOSSIBLE.get(argument, [])
+    ],
+    ids=str,
+)
+def test_impossible_parameters_are_named(name, argument, value):
+    model, y = case(name, **{argument: value})
+    with pytest.raises(ValueError, match=argument):
+        model.fit(X, y)
+
+
+@every_kernel_estimator
+@pytest.mark.parametrize(
+    ("spoil", "message"),
+    [
+        (lambda K: 1 - K, "positive semidefinite"),
+        (np.tril, "symmetric"),
+        (lambda K: K[:, 1:], "square"),
+        (lambda K: K * np.nan, "NaN"),
+    ],
+    ids=["distances", "asymmetric", "oblong", "missing"],
+)
+def test_a_bad_gram_matrix_is_named(name, spoil, message):
+    model, y = with_kernel(name, Precomputed(spoil(Gaussian(1e-4)(X))))
+    with pytest.raises(ValueError, match=message):
+        model.fit(np.arange(N), y)
+
+
+@every_kernel_estimator
+def test_objects_reach_the_kernel_untouched(name):
+    K = read_only(Gaussian(1e-4)(X))
+    items = [{"row": row} for row in range(N)]
+
+    def kernel(A, B):
+        return K[np.ix_([item["row"] for item in A], [item["row"] for item in B])]
+
+    (model, y), (by_index, _) = with_kernel(name, kernel), with_kernel(name, Precomputed(K))
+    wanted = answer(by_index.fit(np.arange(N), y), np.arange(N))
+    assert_allclose(answer(model.fit(items, y), items), wanted, atol=1e-6)
+
+
+@every_kernel_estimator
+def test_strings_and_a_singular_gram_matrix_of_single_precision(name):
+    words = ["".join(word) for word in np.random.default_rng(0).choice(list("ab"), (N, 9))]
+    model, y = with_kernel(name, lambda A, B: (Spectrum(2)(A, B) / 7).astype(np.float32))
+    assert np.isfinite(answer(model.set_params(tol=1e-3).fit(pd.Series(words), y), words[:1])).all()
+
+
+@pytest.mark.parametrize(
+    "name", [name for name, (model, _) in CASES.items() if hasattr(model, "max_iter")]
+)
+def test_running_out_of_iterations_warns_and_leaves_a_model(name):
+    model, y = case(name, max_iter=1, **({"loss": "epsilon_svr"} if name in DUAL else {}))
+    with pytest.warns(ConvergenceWarning, match=r"\d"):
+        model.fit(X, y)
+    assert np.isfinite(answer(model, X)).all()
+
+
+@every_estimator
+def test_little_working_memory_changes_nothing(name, expected):
+    model, y = case(name)
+    model.fit(X, y)
+    with sklearn.config_context(working_memory=0.002):
+        assert_allclose(answer(model, X), expected[name], atol=1e-9)
+
+
+@pytest.mark.parametrize("name", [name for name in CASES if "landmarks" not in name])
+def test_dask_arrays_are_refused_and_not_gathered(name):
+    def unreachable(block):
+        raise AssertionError("the data was computed")
+
+    model, y = case(name)
+    with pytest.raises(ValueError, match="Dask"):
+        model.fit(da.from_array(X).map_blocks(unreachable, meta=X[:0]), y)
+
+
+@every_estimator
+@pytest.mark.parametrize("routing", [False, True])
+def test_pipelines_and_searches(name, routing):
+    model, y = case(name)
+    last = [KNeighborsClassifier(3)] if name == "MoMMetricLearner" else []
+    pipeline = make_pipeline(StandardScaler(), model, *last)
+    with sklearn.config_context(enable_metadata_routing=routing):
+        search = GridSearchCV(
+            pipeline, {"standardscaler__with_mean": [True]}, cv=2, error_score="raise"
+        )
+        scores = cross_val_score(pipeline, X, y, cv=2, error_score="raise")
+        assert_allclose(search.fit(X, y).best_score_, scores.mean())
+    assert np.isfinite(scores).all()
+
+
+@pytest.mark.parametrize("name", [*DUAL, "DeepIOKR"])
+def test_precomputed_kernels_in_a_cross_validation(name):
+    (plain, y), (model, _) = with_kernel(name, Gaussian(1e-4)), with_kernel(name, "precomputed")
+    scores = cross_val_score(model, Gaussian(1e-4)(X), y, cv=2, error_score="raise")
+    assert_allclose(scores, cross_val_score(plain, X, y, cv=2), atol=1e-4)
+
+
+OVERSIZE = """
+import resource, sys, tracemalloc
+import numpy as np
+import kernelthesis as kt
+
+X = np.random.default_rng(0).normal(size=(40_000, 3))
+resource.setrlimit(resource.RLIMIT_AS, (4 * 2**30, resource.RLIM_INFINITY))
+tracemalloc.start()
+for name in sys.argv[1:]:
+    try:
+        getattr(kt, name)().fit(X, X)
+    except ValueError as error:
+        print(error)
+print(tracemalloc.get_traced_memory()[1])
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="caps the address space, as only Linux does")
+def test_an_oversize_dense_fit_is_refused_before_allocating():
+    command = [sys.executable, "-c", OVERSIZE, *KERNEL_ARGUMENT]
+    *messages, peak = subprocess.check_output(command, text=True).splitlines()
+    assert len(messages) == len(KERNEL_ARGUMENT)
+    assert all("GB" in message and "landmarks" in message for message in messages)
+    assert int(peak) < 100e6
