@@ -16,7 +16,7 @@ from kernelthesis import OVKRegressor, losses
 from kernelthesis.benchmarks.measure import peak_bytes
 from kernelthesis.kernels import Gaussian, Spectrum
 from kernelthesis.operators import OutputCovariance, Separable, SumOfSeparable
-from kernelthesis.reference import primal_reference
+from kernelthesis.reference import dual_reference, primal_reference
 
 LOSSES = [
     losses.Squared(),
@@ -44,10 +44,13 @@ def test_the_certificate_holds_against_cvxpy(loss, d, intercept):
     model = OVKRegressor(kernel=kernel, loss=loss, alpha=0.1, fit_intercept=intercept)
     model.set_params(landmarks=[3, 3, *range(10)]).fit(X, Y, s)
     K = kernel(X, X[:10]) @ np.linalg.solve(kernel(X[:10]), kernel(X[:10], X))
-    optimum, _ = primal_reference(K[s > 0][:, s > 0], Y[s > 0], loss, 0.1, s[s > 0], intercept)
+    problem = K[s > 0][:, s > 0], Y[s > 0], loss, 0.1, s[s > 0], intercept
+    # cvxpy stops short of the optimum: above it on the primal, and below it on the dual.
+    (above, _), (below, _) = primal_reference(*problem), dual_reference(*problem)
     norm = np.vdot(model.dual_coef_, kernel(X[model.landmark_indices_]) @ model.dual_coef_)
     reached = s @ loss.value(np.linalg.norm(Y - model.predict(X), axis=1)) + 0.05 * norm
-    assert -1e-7 <= 1 - optimum / reached <= model.dual_gap_ + 1e-7 <= 1.1e-6
+    assert -1e-7 <= 1 - below / reached
+    assert 1 - above / reached <= model.dual_gap_ + 1e-7 <= 1.1e-6
 
 
 @pytest.mark.parametrize(
