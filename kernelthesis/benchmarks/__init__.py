@@ -1,27 +1,27 @@
 """The suites of `kernelthesis benchmark`."""
 
-from .kernel_networks import autoencoding
-from .many_rows import large_scale, streaming
-from .block_learning import descent
-from .model_choice import tuning
-from .vardi_weights import debiasing
-from .robust_fits import regression
 from .block_estimates import means
-from .row_weights import newton
-from .label_sets import structured
+from .block_learning import descent
 from .coupled_outputs import curves
+from .kernel_networks import autoencoding
+from .label_sets import structured
+from .many_rows import large_scale, streaming
+from .model_choice import tuning
+from .robust_fits import regression
+from .row_weights import newton
+from .vardi_weights import debiasing
 
-# One function per suite, each yielding `Measurement`s.
+# One function per suite, each yielding `Measurement`s, in the order of the book.
 __all__ = [
-    "descent",
-    "structured",
     "autoencoding",
-    "debiasing",
+    "regression",
+    "structured",
+    "newton",
     "curves",
+    "tuning",
+    "means",
+    "descent",
+    "debiasing",
     "large_scale",
     "streaming",
-    "means",
-    "newton",
-    "regression",
-    "tuning",
 ]

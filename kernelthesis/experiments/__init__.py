@@ -1,32 +1,32 @@
 """The book's experiments. Each name here is also a subcommand of `kernelthesis`."""
 
+from .activity import molecules
+from .census import adult
+from .codes import autoencoder
+from .completion import digits
+from .gene_labels import yeast
+from .heavy_tails import means
 from .leverage import outliers
 from .neighbours import metric
-from .codes import autoencoder
 from .rings import circles
-from .gene_labels import yeast
-from .census import adult
 from .selection import bias
-from .transects import shrubs
-from .completion import digits
-from .heavy_tails import means
-from .tagging import bibtex
 from .speech import lip
-from .activity import molecules
+from .tagging import bibtex
+from .transects import shrubs
 
-# One function per experiment, each returning a `Report`.
+# One function per experiment, each returning a `Report`, in the order of the book.
 __all__ = [
+    "circles",
+    "autoencoder",
+    "molecules",
+    "digits",
+    "yeast",
+    "bibtex",
+    "lip",
+    "means",
     "outliers",
     "metric",
-    "bibtex",
-    "autoencoder",
-    "circles",
     "adult",
-    "bias",
-    "digits",
-    "lip",
-    "molecules",
-    "means",
     "shrubs",
-    "yeast",
+    "bias",
 ]
