@@ -67,7 +67,7 @@ def _on_two_workers(model: OVKRegressor, X: Array, Y: Array) -> tuple[float, flo
     """Fit on a local cluster. Return the seconds taken, and the bytes that crossed loopback."""
     import dask.array as da
     import psutil
-    from distributed import Client, LocalCluster
+    from distributed import Client, LocalCluster, wait
 
     def traffic() -> int:
         counters = psutil.net_io_counters(pernic=True)
@@ -89,7 +89,7 @@ def _on_two_workers(model: OVKRegressor, X: Array, Y: Array) -> tuple[float, flo
         placed = zip(client.scatter(blocks), blocks, strict=True)
         data = da.concatenate([da.from_delayed(part, block.shape, float) for part, block in placed])
         before, start = traffic(), time.perf_counter()
-        model.fit(data[:, :6], data[:, 6:])
+        wait(model.fit(data[:, :6], data[:, 6:]).robust_weights_)
         return time.perf_counter() - start, traffic() - before
 
 # %% ../../nbs/5_experiments/benchmarks/50_large_scale.ipynb #eae285a8

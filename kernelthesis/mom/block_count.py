@@ -67,6 +67,7 @@ def central_start(problem: Problem, n_blocks: int, rng: np.random.Generator) -> 
         len(central) // (n // n_blocks),
         BAND,
         rng,
+        scoring=False,
     )
     return descend(sampler, problem.project, problem.start, tol=0.0, max_iter=48).coef
 
@@ -81,7 +82,8 @@ def count_outliers(problem: Problem, u: Array, n_blocks: int, rng: np.random.Gen
 # %% ../../nbs/3_median_of_means/08_block_count.ipynb #17a8f59e
 def pilot_fit(problem: Problem, n_blocks: int, n_steps: int, rng: np.random.Generator) -> Array:
     """Return a rough fit: the safe start, then `n_steps` steps on all the rows."""
-    sampler = Sampler(problem.risk, problem.gradient, len(problem.frame.Z), n_blocks, BAND, rng)
+    n = len(problem.frame.Z)
+    sampler = Sampler(problem.risk, problem.gradient, n, n_blocks, BAND, rng, scoring=False)
     start = central_start(problem, n_blocks, rng)
     return descend(sampler, problem.project, start, tol=0.0, max_iter=n_steps).coef
 

@@ -28,6 +28,7 @@ class Sampler(NamedTuple):
     n_blocks: int
     band: float | None
     rng: np.random.Generator
+    scoring: bool = True  # outlier scores take a quarter of a step, and a pilot fit needs none
 
     @property
     def width(self) -> int:
@@ -51,7 +52,7 @@ class Sampler(NamedTuple):
 # %% ../../nbs/3_median_of_means/06_descent.ipynb #be667f63
 def shunning(risks: Array, median: float) -> Array:
     """Return max(0, 1 − median / risk), extended to risks of either sign and to overflows."""
-    excess = np.nan_to_num(risks - median, nan=1e300).clip(0, 1e300)
+    excess = np.fmin(risks - median, 1e300)  # fmin turns NaN into the bound too
     return np.divide(excess, excess + abs(median), out=np.zeros(len(risks)), where=excess > 0)
 
 # %% ../../nbs/3_median_of_means/06_descent.ipynb #cee253c2
@@ -95,8 +96,10 @@ def run_round(
         u_mean = u_mean + share * (u - u_mean)
         mean_move += share * (move - mean_move)
         mean_square += share * (float(np.vdot(move, move)) - mean_square)
-        shunned[blocks] += shunning(block_risks, median)[:, None]
-        drawn[blocks] += 1
+        if sampler.scoring:
+            rows = blocks.ravel()
+            np.add.at(shunned, rows, shunning(block_risks, median).repeat(blocks.shape[1]))
+            np.add.at(drawn, rows, 1.0)
         risks.append(median)
         norms.append(norm)
     slope = float(np.linalg.norm(mean_move))

@@ -48,12 +48,13 @@ class LeastSquares(LinearProblem):
 
     def losses(self, u: Array, blocks: Indices) -> Array:
         residuals = self.Z @ u - self.Y
-        return np.einsum("ij,ij->i", residuals, residuals)[blocks].mean(axis=1) / 2
+        squares = np.einsum("ij,ij->i", residuals, residuals).take(blocks)
+        return np.einsum("ij->i", squares) / (2 * blocks.shape[1])  # `mean` is slow on short rows
 
     def gradient(self, u: Array, blocks: Indices) -> Array:
         rows = blocks.ravel()
-        Z = self.Z[rows]
-        forces = self.frame.weights[rows, None] * (Z @ u - self.Y[rows])
+        Z, Y = self.Z.take(rows, axis=0), self.Y.take(rows, axis=0)
+        forces = self.frame.weights.take(rows)[:, None] * (Z @ u - Y)
         return Z.T @ forces / len(rows) + self.ridge * u
 
 # %% ../../nbs/3_median_of_means/09_regression.ipynb #8fce3123
