@@ -4,7 +4,8 @@
 
 # %% auto #0
 __all__ = ['EPS', 'matmul', 'mirror', 'outer_gram', 'inner', 'row_dots', 'row_norms', 'weighted_median', 'cholesky',
-           'shifted_cholesky', 'triangular_solve', 'cholesky_solve', 'cholesky_inverse', 'pivoted_root', 'batches']
+           'shifted_cholesky', 'triangular_solve', 'triangular_product', 'cholesky_solve', 'cholesky_inverse',
+           'pivoted_root', 'batches']
 
 # %% ../nbs/0_foundations/internals/01_linalg.ipynb #3e23b0f6
 from collections.abc import Iterator
@@ -92,6 +93,11 @@ def triangular_solve(L: Array, B: Array, transpose: bool = False) -> Array:
     """Solve L X = B, or L.T X = B, for a matrix B."""
     trsm = get_blas_funcs("trsm", (L,))
     return trsm(1.0, L.T, B, lower=False, trans_a=not transpose) if B.size else B
+
+
+def triangular_product(L: Array, B: Array) -> Array:
+    """Return L @ B for a lower triangular L. BLAS runs it up to twice as fast as a solve."""
+    return get_blas_funcs("trmm", (L,))(1.0, L.T, B, lower=False, trans_a=True) if B.size else B
 
 
 def cholesky_solve(L: Array, B: Array) -> Array:

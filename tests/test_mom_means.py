@@ -264,3 +264,12 @@ def test_a_frame_of_mixed_numbers_reaches_a_pair_function_as_floats():
 
     frame = pd.DataFrame({"size": [0.0, 0.75], "owner": [False, True]})
     assert median_of_u_statistics(frame, distance) == 1.25
+
+
+@pytest.mark.parametrize("h", ["variance", "gini", np.maximum])
+@pytest.mark.parametrize("block_size", [None, 20])
+def test_a_vector_and_a_column_are_cut_into_the_same_blocks(h, block_size):
+    x = np.random.default_rng(0).normal(size=1003)
+    options = {"n_blocks": 7, "block_size": block_size, "random_state": 1}
+    column = median_of_u_statistics(x[:, None], h, **options)
+    assert median_of_u_statistics(x, h, **options) == pytest.approx(column[0], rel=1e-12)

@@ -34,7 +34,14 @@ from kernelthesis.duality.splitting import (
     starting_steps,
 )
 from ..gram import DenseGram, SeparableGram
-from ..linalg import inner, matmul, outer_gram, row_norms, triangular_solve
+from kernelthesis.linalg import (
+    inner,
+    matmul,
+    outer_gram,
+    row_norms,
+    triangular_product,
+    triangular_solve,
+)
 from ..losses import RadialLoss, largest_slope
 from ..rows import Rows
 from ..solution import Array, Solution, progress
@@ -58,7 +65,9 @@ class LandmarkProblem:
         return K, batch.V - self.centre, batch.weights
 
 # %% ../../nbs/2_duality/12_landmarks.ipynb #18cae774
-def _normal_equations(problem: LandmarkProblem, root: Array, batch: Batch) -> tuple[Batch, Sums]:
+def _normal_equations(
+    problem: LandmarkProblem, inverse_root: Array, batch: Batch
+) -> tuple[Batch, Sums]:
     """Return ΦᵀwΦ, then Φᵀw and the sum of w, for the outputs and for a column of ones."""
     K, V, s = problem.rows(batch)
     if "steps" not in batch.state:
@@ -67,7 +76,7 @@ def _normal_equations(problem: LandmarkProblem, root: Array, batch: Batch) -> tu
     if problem.keep_features:
         batch = batch.updated(K=K)
     scale = np.sqrt(batch.state["steps"])[:, None]
-    features = triangular_solve(root, K.T)
+    features = triangular_product(inverse_root, K.T)
     features *= scale.T
     targets = np.column_stack([V * scale, scale])
     return batch, (outer_gram(features), matmul(features, targets), (targets * scale).sum(axis=0))
@@ -203,7 +212,9 @@ def solve_by_streaming(
 ) -> Solution:
     """Iterate (3) and (4). The fitted values are `kernel_rows(X) @ coef + intercept`."""
     A_root = None if A is None else _square_root(A)
-    normal_equations = partial(_normal_equations, problem, root)
+    # An explicit inverse is faster, and harmless here: the gap does not use the normal matrix.
+    inverse_root = triangular_solve(root, np.eye(len(root)))
+    normal_equations = partial(_normal_equations, problem, np.ascontiguousarray(inverse_root))
     sums = rows.sweep(normal_equations, label="ridge start")
     ridge, products, totals = _RidgeStep(problem, A_root, sums), sums[1][:, :-1], sums[2][:-1]
     theta, b = ridge(ridge.gradient(np.zeros_like(products), products, totals), totals)

@@ -164,7 +164,10 @@ def _draw(n: int, n_blocks: int, size: int, blocks: Scheme, rng: np.random.Gener
 
 def _block_statistics(h: str | PairFunction, samples: list[Rows], cuts: list[Indices]) -> Array:
     """Return the U-statistic of each block. Paired samples share one cut."""
-    values = [samples[0][cuts[0]], *(y[cuts[-1]] for y in samples[1:])]
+    return _statistics(h, samples[0][cuts[0]], *(y[cuts[-1]] for y in samples[1:]))
+
+
+def _statistics(h: str | PairFunction, *values: Rows) -> Array:
     if callable(h):
         return pair_means(h, *values) if len(values) == 1 else _cross_means(h, *values)
     with np.errstate(over="ignore", invalid="ignore"):  # an overflow only spoils its own block
@@ -269,6 +272,10 @@ def median_of_u_statistics(
     rng = np.random.default_rng(random_state)
     if blocks == "incomplete":
         estimates = _incomplete_statistics(h, samples, sizes, m, lengths[0], rng)
+    elif blocks == "partition" and y is None and samples[0].ndim == 1:
+        # The same blocks as below, without fetching values from all over memory.
+        shuffled = rng.permutation(samples[0])[: sizes[0] - sizes[0] % m]
+        estimates = _statistics(h, shuffled.reshape(m, -1)[:, : lengths[0]])
     else:
         cuts = [_draw(n, m, b, blocks, rng) for n, b in zip(sizes, lengths, strict=True)]
         estimates = _block_statistics(h, samples, cuts)
