@@ -1481,8 +1481,6 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                                                                       'kernelthesis/mom/pairs.py'),
                                         'kernelthesis.mom.pairs._read_samples': ( '3_median_of_means/u_statistics.html#_read_samples',
                                                                                   'kernelthesis/mom/pairs.py'),
-                                        'kernelthesis.mom.pairs._statistics': ( '3_median_of_means/u_statistics.html#_statistics',
-                                                                                'kernelthesis/mom/pairs.py'),
                                         'kernelthesis.mom.pairs._sum_lines': ( '3_median_of_means/u_statistics.html#_sum_lines',
                                                                                'kernelthesis/mom/pairs.py'),
                                         'kernelthesis.mom.pairs._variances': ( '3_median_of_means/u_statistics.html#_variances',

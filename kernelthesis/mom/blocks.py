@@ -7,21 +7,25 @@ __all__ = ['partition', 'random_blocks', 'random_pairs', 'draw_counts', 'chunk_c
 
 # %% ../../nbs/3_median_of_means/01_blocks.ipynb #8dfaca93
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from ..solution import Indices
 
 # %% ../../nbs/3_median_of_means/01_blocks.ipynb #fef5e0f4
-def partition(n_samples: int, n_blocks: int, rng: np.random.Generator) -> Indices:
-    """Return disjoint random blocks, of shape (n_blocks, n_samples // n_blocks)."""
+def partition(rows: int | NDArray[Any], n_blocks: int, rng: np.random.Generator) -> NDArray[Any]:
+    """Deal rows into equal disjoint blocks, along a new first axis. A count n means range(n)."""
+    shuffled = rng.permutation(rows)
+    n_samples = len(shuffled)
     if not 1 <= n_blocks <= n_samples:
         raise ValueError(
             f"n_blocks={n_blocks} cannot cut n_samples={n_samples} rows; "
             f"choose a count from 1 to {n_samples}."
         )
     block_size = n_samples // n_blocks
-    return rng.permutation(n_samples)[: n_blocks * block_size].reshape(n_blocks, block_size)
+    return shuffled[: n_blocks * block_size].reshape(n_blocks, block_size, *shuffled.shape[1:])
 
 # %% ../../nbs/3_median_of_means/01_blocks.ipynb #332eb4e1
 def random_blocks(

@@ -156,18 +156,14 @@ def _check_symmetric(h: PairFunction, x: Rows) -> None:
         )
 
 # %% ../../nbs/3_median_of_means/04_u_statistics.ipynb #789709f9
-def _draw(n: int, n_blocks: int, size: int, blocks: Scheme, rng: np.random.Generator) -> Indices:
+def _draw(rows: Rows, n_blocks: int, size: int, blocks: Scheme, rng: np.random.Generator) -> Rows:
     if blocks == "partition":
-        return partition(n, n_blocks, rng)[:, :size]
-    return random_blocks(n, n_blocks, size, rng)
+        return partition(rows, n_blocks, rng)[:, :size]
+    return rows[random_blocks(len(rows), n_blocks, size, rng)]
 
 
-def _block_statistics(h: str | PairFunction, samples: list[Rows], cuts: list[Indices]) -> Array:
-    """Return the U-statistic of each block. Paired samples share one cut."""
-    return _statistics(h, samples[0][cuts[0]], *(y[cuts[-1]] for y in samples[1:]))
-
-
-def _statistics(h: str | PairFunction, *values: Rows) -> Array:
+def _block_statistics(h: str | PairFunction, values: list[Rows]) -> Array:
+    """Return the U-statistic of each block, from the blocks of one sample or of two."""
     if callable(h):
         return pair_means(h, *values) if len(values) == 1 else _cross_means(h, *values)
     with np.errstate(over="ignore", invalid="ignore"):  # an overflow only spoils its own block
@@ -184,10 +180,11 @@ def _incomplete_statistics(
 ) -> Array:
     def means_of_new_blocks(block: Indices, _: Indices) -> Array:
         if len(sizes) == 1:
-            cuts = [np.stack(random_pairs(sizes[0], len(block), b, rng), axis=-1).reshape(-1, 2)]
+            pairs = np.stack(random_pairs(sizes[0], len(block), b, rng), axis=-1).reshape(-1, 2)
+            drawn = [rows[pairs] for rows in samples]
         else:
-            cuts = [random_blocks(n, len(block) * b, 1, rng) for n in sizes]
-        values = _block_statistics(h, samples, cuts)
+            drawn = [_draw(rows, len(block) * b, 1, "random", rng) for rows in samples]
+        values = _block_statistics(h, drawn)
         with np.errstate(over="ignore", invalid="ignore"):
             return values.reshape(len(block), b, *values.shape[1:]).mean(axis=1)
 
@@ -272,11 +269,10 @@ def median_of_u_statistics(
     rng = np.random.default_rng(random_state)
     if blocks == "incomplete":
         estimates = _incomplete_statistics(h, samples, sizes, m, lengths[0], rng)
-    elif blocks == "partition" and y is None and samples[0].ndim == 1:
-        # The same blocks as below, without fetching values from all over memory.
-        shuffled = rng.permutation(samples[0])[: sizes[0] - sizes[0] % m]
-        estimates = _statistics(h, shuffled.reshape(m, -1)[:, : lengths[0]])
+    elif len(sizes) < len(samples):  # paired samples share one cut
+        cut = _draw(np.arange(sizes[0]), m, lengths[0], blocks, rng)
+        estimates = _block_statistics(h, [rows[cut] for rows in samples])
     else:
-        cuts = [_draw(n, m, b, blocks, rng) for n, b in zip(sizes, lengths, strict=True)]
-        estimates = _block_statistics(h, samples, cuts)
+        drawn = [_draw(rows, m, b, blocks, rng) for rows, b in zip(samples, lengths, strict=True)]
+        estimates = _block_statistics(h, drawn)
     return median_of_blocks(np.where(np.isnan(estimates), np.inf, estimates), median)
