@@ -14,12 +14,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
-from scipy.linalg.blas import dtrmm
 from sklearn.metrics import r2_score
 
 from .checks import check_count, check_weights
 from .kernels import Kernel, Precomputed
-from .linalg import batches, matmul, row_dots, triangular_solve
+from .linalg import batches, matmul, row_dots, triangular_product, triangular_solve
 from .rows import Rows, as_rows, as_vectors, dense, holds_objects
 from .solution import Array, Indices
 
@@ -277,7 +276,8 @@ class Decoder:
     def shared_scores(self, H: Array, items: Items) -> Iterator[tuple[slice, Array]]:
         """Yield the scores (1) of all rows, for one block of candidates after another."""
         if items is self.basis and self.root is not None:
-            scores = dtrmm(2.0, self.root.T, H.T, trans_a=True).T
+            scores = triangular_product(self.root, H.T).T
+            scores *= 2
             scores -= row_dots(self.root, self.root)
             yield slice(0, len(self.root)), scores
             return
