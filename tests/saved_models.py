@@ -1,13 +1,17 @@
 """Save a model of each estimator, with its predictions, for later versions to load.
 
-Run `python tests/saved_models.py` before a release. It adds a folder for the current version, and
-never touches an earlier one.
+Run `python tests/saved_models.py` at a release. It fills the current version's folder, with the
+public signatures too, and never overwrites a file.
 """
 
+import inspect
+import json
 import pickle
+import sys
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 
 import kernelthesis as kt
 from kernelthesis import kernels, losses, operators
@@ -82,27 +86,123 @@ def fitted_models():
         yield name, model.fit(inputs, outputs), inputs[:4]
 
 
+def special_uses():
+    """Yield a name, a fitted object, and the calls (method, arguments, options) to replay."""
+    rng = np.random.default_rng(1)
+    X = rng.normal(size=(30, 3))
+    Y = np.sin(X) + 0.1 * rng.normal(size=(30, 3))
+    K, labels, seed = kernels.Gaussian(0.3)(X), (Y > 0).astype(int), {"random_state": 0}
+    few = {"landmarks": 9, **seed}
+    frame, named_Y = pd.DataFrame(X, columns=list("abc")), pd.DataFrame(Y, columns=list("uvw"))
+    singular = operators.Separable([[2, 1, 0], [1, 0.5, 0], [0, 0, 1]])
+    covariance = {"operator": operators.OutputCovariance()}
+    for name, model, inputs, outputs in [
+        ("landmarks_operator", kt.OVKRegressor(loss="huber", operator=singular, **few), X, Y),
+        ("landmarks_covariance", kt.OVKRegressor(**covariance, **few), X, Y),
+        ("precomputed", kt.OVKRegressor(kernel="precomputed", loss="epsilon_svr"), K, Y),
+        ("precomputed_landmarks", kt.OVKRegressor(kernel="precomputed", **few), K, Y),
+        ("precomputed_iokr", kt.IOKR(kernel="precomputed"), K, labels),
+        ("precomputed_deep", kt.DeepIOKR(encoder_kernel="precomputed", hidden_sizes=2), K, Y),
+        ("frame", kt.OVKRegressor(loss="huber"), frame, named_Y),
+        ("frame_iokr", kt.IOKR(), frame, (named_Y > 0).astype(int)),
+        ("frame_mom", kt.MoMRegressor(**seed), frame, Y[:, 0]),
+        ("tuned", kt.OVKRegressorCV(kernel=["rbf", "linear"], cv=3), frame, Y),
+        ("tuned_landmarks", kt.OVKRegressorCV(loss="squared", **covariance, **few), X, Y),
+        ("iokr_landmarks", kt.IOKR(loss="huber", **covariance, **few), X, Y),
+    ]:
+        model.fit(inputs, outputs)
+        calls = [(method, (inputs[:4],), {}) for method in METHODS if hasattr(model, method)]
+        yield name, model, [*calls, ("score", (inputs, outputs), {})]
+
+    hours = np.linspace(0, 24, 13)
+    curves = np.sin(X[:, :1] + hours / 4)
+    for name, options in {"fourier": {}, "pca": {"basis": "pca"}, "landmarks": few}.items():
+        model = kt.FunctionalRegressor(grid=hours, loss="huber", **options).fit(X, curves)
+        calls = [("predict", (X[:4],), {"grid": [0.5, 7.25, 23.0]}), ("score", (X, curves), {})]
+        yield f"new_grid_{name}", model, calls
+
+    words = ["".join(word) for word in rng.choice(list("abc"), (30, 6))]
+    for name, model, data in [
+        ("vectors", kt.KernelAutoencoder(), frame),
+        ("landmarks", kt.KernelAutoencoder(loss="huber", **few), X),
+        ("strings", kt.KernelAutoencoder(feature_kernel=kernels.Spectrum(2)), words),
+    ]:
+        codes = model.fit(data).transform(data[:4])
+        calls = [("inverse_transform", (codes,), {}), ("score", (data,), {})]
+        yield f"inverse_{name}", model, calls
+
+    bias = np.column_stack([np.ones(30), np.exp(X[:, 0])])
+    yield "debias_result", kt.debias(bias, np.arange(30) % 2), [("mean", (Y,), {})]
+    model = kt.DebiasedEstimator(kt.OVKRegressor(), [favours_positive_outputs]).fit(X, Y[:, 0])
+    scorer = kt.debiased_scorer("r2")
+    yield "debiased_scorer", scorer, [("__call__", (model, X, Y[:, 0]), {})]
+
+
 def fitted_attributes(model):
     return {name for name in vars(model) if name.endswith("_") and not name.startswith("_")}
 
 
-def save():
-    folder = FOLDER / kt.__version__
-    folder.mkdir(parents=True)
+def records():
     for name, model, X in fitted_models():
         outputs = {
             method: getattr(model, method)(X) for method in METHODS if hasattr(model, method)
         }
-        record = {
-            "model": model,
-            "X": X,
-            "outputs": outputs,
-            "attributes": fitted_attributes(model),
-        }
-        (folder / f"{name}.pickle").write_bytes(pickle.dumps(record, protocol=5))
+        yield name, {"model": model, "X": X, "outputs": outputs}
+    for name, model, calls in special_uses():
+        answers = [getattr(model, method)(*args, **options) for method, args, options in calls]
+        yield name, {"model": model, "calls": calls, "answers": [np.asarray(a) for a in answers]}
+
+
+class PortablePickler(pickle.Pickler):
+    """Stores pandas objects as plain values: its own pickles do not load in an older pandas."""
+
+    def reducer_override(self, item):
+        if isinstance(item, pd.DataFrame):
+            return pd.DataFrame, (item.to_dict("list"),)
+        return NotImplemented
+
+
+def parameters(function):
+    """Return the name, kind and default of each parameter. A required one has the default None."""
+    return [
+        [p.name, p.kind.name, None if p.default is p.empty else repr(p.default)]
+        for p in inspect.signature(function).parameters.values()
+        if not p.name.startswith("_")
+    ]
+
+
+def signatures():
+    """Map each public function, class, method and property to its parameters."""
+    import api
+
+    found = {}
+    for module in api.SECTIONS:
+        for name, item in api.public(module).items():
+            found[f"{module}:{name}"] = parameters(item)
+            for method, member in inspect.getmembers(item) if inspect.isclass(item) else []:
+                owner = next((c for c in item.__mro__ if method in vars(c)), object)
+                ours = owner.__module__.startswith("kernelthesis")
+                if ours and method[0] != "_" and not method.endswith("_request"):
+                    plain = inspect.isfunction(member)
+                    found[f"{module}:{name}.{method}"] = parameters(member) if plain else None
+    return found
+
+
+def save():
+    folder = FOLDER / kt.__version__
+    folder.mkdir(parents=True, exist_ok=True)
+    for name, record in records():
+        if not (path := folder / f"{name}.pickle").exists():
+            with path.open("wb") as file:
+                attributes = fitted_attributes(record["model"])
+                PortablePickler(file, protocol=5).dump(record | {"attributes": attributes})
+    if not (path := folder / "signatures.json").exists():
+        lines = [f"{json.dumps(name)}: {json.dumps(found)}" for name, found in signatures().items()]
+        path.write_text("{\n" + ",\n".join(lines) + "\n}\n", encoding="utf-8")
 
 
 if __name__ == "__main__":
     import saved_models  # so that the functions above are saved under this name, not __main__
 
+    sys.path.append(str(Path(__file__).parents[1] / "nbs" / "_book"))
     saved_models.save()
