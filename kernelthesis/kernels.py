@@ -22,8 +22,8 @@ from sklearn.feature_extraction import DictVectorizer
 from sklearn.metrics.pairwise import manhattan_distances
 from sklearn.utils import check_array, gen_batches
 
-from .checks import check_choice, check_count, check_number
-from kernelthesis.distances import (
+from ._core.checks import check_choice, check_count, check_number
+from kernelthesis._core.distances import (
     gaussian_gram,
     inner_products,
     median_distance,
@@ -31,9 +31,9 @@ from kernelthesis.distances import (
     representatives,
     squared_norms,
 )
-from .gram_checks import check_gram
-from .linalg import batches
-from .rows import Rows, as_rows, as_vectors, dense, holds_objects
+from ._core.gram_checks import check_gram
+from ._core.linalg import batches
+from ._core.rows import Rows, as_rows, as_vectors, dense, holds_objects
 from .solution import Array
 
 # %% ../nbs/0_foundations/01_kernels.ipynb #e5559384

@@ -14,7 +14,7 @@ from numpy.typing import ArrayLike
 from scipy.special import xlogy
 from sklearn.base import BaseEstimator, clone
 
-from .checks import check_choice, check_number
+from ._core.checks import check_choice, check_number
 from .solution import Array
 
 # %% ../nbs/0_foundations/02_losses.ipynb #695295c7

@@ -13,10 +13,10 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator
 
-from .gram_checks import check_gram
+from ._core.gram_checks import check_gram
+from ._core.linalg import outer_gram
+from ._core.rows import Rows
 from .kernels import Kernel, as_kernel
-from .linalg import outer_gram
-from .rows import Rows
 from .solution import Array
 
 # %% ../nbs/0_foundations/03_operators.ipynb #ea71ad60

@@ -14,19 +14,21 @@ website:
       - {text: Start here, href: index.ipynb}
       - {section: Guide, contents: guide/*.ipynb}
       - {section: Foundations, contents: 0_foundations/*.ipynb}
-      - {section: I. Kernel autoencoders, contents: 1_autoencoders/*.ipynb}
-      - {section: II. Regression by duality, contents: 2_duality/*.ipynb}
+      - {section: I. Regression by duality, contents: 1_duality/*.ipynb}
+      - {section: II. Kernel autoencoders, contents: 2_autoencoders/*.ipynb}
       - {section: III. Median-of-means, contents: 3_median_of_means/*.ipynb}
       - {section: IV. Biased samples, contents: 4_sample_bias/*.ipynb}
       - {section: Experiments, contents: 5_experiments/*.ipynb}
-      - section: Under the hood
+      - section: Appendix
         contents:
-          - {section: Foundations, contents: 0_foundations/internals/*.ipynb}
-          - {section: Autoencoders, contents: 1_autoencoders/internals/*.ipynb}
-          - {section: Regression, contents: 2_duality/internals/*.ipynb}
-          - {section: Biased samples, contents: 4_sample_bias/internals/*.ipynb}
-          - {section: Benchmark suites, contents: 5_experiments/benchmarks/*.ipynb}
-          - {section: Plots, contents: 5_experiments/plots/*.ipynb}
+          - {section: Core, contents: appendix/core/*.ipynb}
+          - {section: Solvers, contents: appendix/solvers/*.ipynb}
+          - {section: Models, contents: appendix/model/*.ipynb}
+          - {section: Model choice, contents: appendix/selection/*.ipynb}
+          - {section: Autoencoders, contents: appendix/autoencoder/*.ipynb}
+          - {section: Biased samples, contents: appendix/bias/*.ipynb}
+          - {section: Benchmark suites, contents: appendix/benchmarks/*.ipynb}
+          - {section: Plots, contents: appendix/plots/*.ipynb}
 
 lang: en-GB
 

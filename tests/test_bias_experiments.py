@@ -10,7 +10,7 @@ from kernelthesis import debias
 from kernelthesis.benchmarks import debiasing
 from kernelthesis.datasets import load_shrubs
 from kernelthesis.experiments import adult, bias, shrubs
-from kernelthesis.experiments.selection import _SELECTIONS, _excess_risks
+from kernelthesis.experiments.bias import _SELECTIONS, _excess_risks
 from kernelthesis.plots import plot_debiased, plot_overlap
 
 

@@ -5,7 +5,7 @@ from sklearn.preprocessing import normalize
 
 from kernelthesis.benchmarks import structured
 from kernelthesis.experiments import bibtex
-from kernelthesis.experiments.tagging import published_model, row_f1, standardised_bibtex
+from kernelthesis.experiments.bibtex import published_model, row_f1, standardised_bibtex
 
 
 @pytest.mark.needs_data("bibtex")

@@ -10,7 +10,7 @@ from sklearn.preprocessing import StandardScaler
 from kernelthesis import OVKRegressor
 from kernelthesis.benchmarks import curves
 from kernelthesis.experiments import lip
-from kernelthesis.experiments.speech import left_out_errors, tuned_models
+from kernelthesis.experiments.lip import left_out_errors, tuned_models
 from kernelthesis.kernels import Gaussian
 from kernelthesis.losses import EpsilonSVR, Huber
 from kernelthesis.plots import plot_robust_weights

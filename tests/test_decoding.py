@@ -8,7 +8,8 @@ from scipy.spatial.distance import cdist
 from sklearn import config_context
 from sklearn.metrics import f1_score, r2_score
 
-from kernelthesis.decoding import (
+from kernelthesis._core.rows import dense
+from kernelthesis.features.decoding import (
     Decoder,
     as_items,
     candidate_pool,
@@ -19,9 +20,8 @@ from kernelthesis.decoding import (
     distinct,
     distinct_items,
 )
+from kernelthesis.features.outputs import span
 from kernelthesis.kernels import Linear, Precomputed, Spectrum, Tanimoto
-from kernelthesis.outputs import span
-from kernelthesis.rows import dense
 
 LABELS = np.random.default_rng(0).integers(0, 2, (40, 4)).astype(np.uint8)
 CONTAINERS = {

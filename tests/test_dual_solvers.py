@@ -10,14 +10,14 @@ from sklearn.exceptions import ConvergenceWarning
 
 from kernelthesis import OVKRegressor, losses
 from kernelthesis.benchmarks.measure import peak_bytes
-from kernelthesis.duality import solve
-from kernelthesis.duality.newton import solve_by_newton
-from kernelthesis.duality.problem import DualProblem
-from kernelthesis.duality.solve import solve_dual
-from kernelthesis.duality.splitting import solve_by_splitting
-from kernelthesis.gram import DenseGram
+from kernelthesis.features.gram import DenseGram
 from kernelthesis.kernels import Gaussian, Linear
 from kernelthesis.reference import dual_reference, primal_reference
+from kernelthesis.solvers import solve
+from kernelthesis.solvers.newton import solve_by_newton
+from kernelthesis.solvers.problem import DualProblem
+from kernelthesis.solvers.solve import solve_dual
+from kernelthesis.solvers.splitting import solve_by_splitting
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
 

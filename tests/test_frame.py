@@ -13,9 +13,18 @@ from pathlib import Path
 ROOT = Path(__file__).parents[1]
 PACKAGE = ROOT / "kernelthesis"
 
-# Every other module at the top of the package is a foundation.
-METHODS = {"autoencoder", "bias", "duality", "mom"}
-APPLICATIONS = {"benchmarks", "cli", "datasets", "experiments", "plots", "report"}
+# A module may import from its own floor and from those below.
+FLOORS = [
+    {"_core", "solution"},
+    {"chem", "kernels", "losses"},
+    {"features", "operators"},
+    {"solvers"},
+    {"model"},
+    {"selection"},
+    {"autoencoder", "bias", "duality", "mom"},
+    {"benchmarks", "cli", "datasets", "experiments", "plots", "reference", "report"},
+]
+PARTS = 6  # the floor of the four parts, which may not import each other
 
 
 def sources(package):
@@ -44,10 +53,16 @@ def imports():
     return graph
 
 
-def layer(module):
+def part(module):
     package, _, rest = module.partition(".")
-    part = rest.partition(".")[0] if package == "kernelthesis" else None
-    return 2 if part in APPLICATIONS else 1 if part in METHODS else 0
+    return rest.partition(".")[0] if package == "kernelthesis" else None
+
+
+def floor(module):
+    """Return the floor of a module. Other libraries lie below ours, and `kernelthesis` on top."""
+    if not module.startswith("kernelthesis"):
+        return -1
+    return next((at for at, parts in enumerate(FLOORS) if part(module) in parts), len(FLOORS) - 1)
 
 
 def test_the_package_equals_a_fresh_export(tmp_path):
@@ -97,16 +112,27 @@ main(["--help"])
 
 def test_imports_point_one_way():
     graph = imports()
-    upward = [(a, b) for a, targets in graph.items() for b in targets if layer(b) > layer(a)]
-    assert upward == []
+    links = [(a, b) for a, targets in graph.items() for b in targets]
+    assert [(a, b) for a, b in links if floor(b) > floor(a)] == []
+    assert [(a, b) for a, b in links if floor(a) == floor(b) == PARTS and part(a) != part(b)] == []
     TopologicalSorter(graph).prepare()  # raises on a cycle
+
+
+def test_every_module_has_a_floor():
+    assert {part(module) for module in imports()} <= set().union(*FLOORS)
+
+
+def test_a_module_is_named_as_its_notebook():
+    for path in ROOT.glob("nbs/**/*.ipynb"):
+        if found := re.search(r"default_exp ([\w.]+)", path.read_text(encoding="utf-8")):
+            assert path.stem.partition("_")[2] == found[1].rpartition(".")[2], path
 
 
 def test_the_references_share_no_code_with_the_fast_path():
     graph = imports()
     assert not [name for name in graph["kernelthesis.reference"] if name.startswith("kernelthesis")]
     users = [module for module, targets in graph.items() if "kernelthesis.reference" in targets]
-    assert [module for module in users if layer(module) < 2] == []
+    assert [module for module in users if floor(module) <= PARTS] == []
 
 
 def test_the_readme_example_runs(tmp_path, monkeypatch):

@@ -14,12 +14,12 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from kernelthesis import IOKR, OVKRegressor
-from kernelthesis.duality.margin import solve_margin
-from kernelthesis.duality.structured_ridge import solve_ridge
+from kernelthesis._core.rows import dense
 from kernelthesis.kernels import Gaussian, Linear, Precomputed, Spectrum, Tanimoto
 from kernelthesis.operators import OutputCovariance, Separable, SumOfSeparable
 from kernelthesis.reference import gram_root, margin_primal_reference, primal_reference
-from kernelthesis.rows import dense
+from kernelthesis.solvers.margin import solve_margin
+from kernelthesis.solvers.ridge import solve_ridge
 
 RNG = np.random.default_rng(0)
 X, NEW = RNG.normal(size=(30, 3)), RNG.normal(size=(8, 3))

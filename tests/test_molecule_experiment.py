@@ -5,7 +5,7 @@ import pytest
 
 from kernelthesis import OVKRegressor
 from kernelthesis.experiments import molecules
-from kernelthesis.experiments.activity import best_setting, held_out_errors
+from kernelthesis.experiments.molecules import best_setting, held_out_errors
 from kernelthesis.kernels import Gaussian, Precomputed
 
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from kernelthesis import benchmarks, experiments
-from kernelthesis.experiments.completion import corrupted_digits
+from kernelthesis.experiments.digits import corrupted_digits
 
 
 def test_digits_robust_losses_undo_most_of_the_damage():

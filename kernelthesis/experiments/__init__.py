@@ -1,18 +1,18 @@
 """The book's experiments. Each name here is also a subcommand of `kernelthesis`."""
 
-from .activity import molecules
-from .census import adult
-from .codes import autoencoder
-from .completion import digits
-from .gene_labels import yeast
-from .heavy_tails import means
-from .leverage import outliers
-from .neighbours import metric
-from .rings import circles
-from .selection import bias
-from .speech import lip
-from .tagging import bibtex
-from .transects import shrubs
+from .molecules import molecules
+from .adult import adult
+from .autoencoder import autoencoder
+from .digits import digits
+from .yeast import yeast
+from .means import means
+from .outliers import outliers
+from .metric import metric
+from .circles import circles
+from .bias import bias
+from .lip import lip
+from .bibtex import bibtex
+from .shrubs import shrubs
 
 # One function per experiment, each returning a `Report`, in the order of the book.
 __all__ = [

@@ -17,7 +17,7 @@ from sklearn.base import BaseEstimator
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from ..checks import check_count, check_number, memory_limit, refuse_dask
+from .._core.checks import check_count, check_number, memory_limit, refuse_dask
 from .blocks import partition
 from .descent import Sampler, descend, mom_descent
 from .whitening import Frame, whiten

@@ -14,7 +14,7 @@ from scipy.special import log_softmax, softmax
 from sklearn.base import ClassifierMixin
 from sklearn.utils.multiclass import check_classification_targets
 
-from ..checks import check_choice
+from .._core.checks import check_choice
 from .block_count import MoMEstimator
 from .regression import LinearProblem
 from .whitening import Frame

@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.utils import check_array
 
-from ..checks import check_count, check_number, refuse_dask
+from .._core.checks import check_count, check_number, refuse_dask
 from .blocks import partition
 from ..solution import Array, Indices, Solution, progress, warn_unless_converged
 

@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 from scipy import sparse
 from scipy.sparse.linalg import LinearOperator, cg
 
-from ..checks import check_choice, is_dask
+from .._core.checks import check_choice, is_dask
 from .blocks import chunk_counts, chunk_members
 from .plan import choose_blocks
 from ..solution import Array, Indices, Solution, warn_unless_converged

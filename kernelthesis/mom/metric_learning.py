@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 
-from ..checks import check_count
+from .._core.checks import check_count
 from .block_count import MoMEstimator, Problem
 from .classification import encode_classes
 from .whitening import Frame

@@ -15,8 +15,8 @@ from scipy.stats import kendalltau
 from sklearn.utils import check_consistent_length, column_or_1d
 from sklearn.utils.validation import check_array
 
-from ..checks import check_weights, is_dask
-from ..linalg import batches
+from .._core.checks import check_weights, is_dask
+from .._core.linalg import batches
 from .block_count import MoMEstimator, Problem
 from .metric_learning import most_pair_blocks, tied_share
 from .whitening import Frame, typical_size

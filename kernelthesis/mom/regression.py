@@ -15,7 +15,7 @@ from numpy.typing import ArrayLike
 from sklearn.base import MultiOutputMixin, RegressorMixin
 from sklearn.utils import check_array
 
-from ..checks import check_choice
+from .._core.checks import check_choice
 from .block_count import MoMEstimator, Problem, pilot_fit
 from .whitening import Frame, standardise
 from ..solution import Array, Indices

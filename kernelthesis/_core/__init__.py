@@ -1,0 +1,1 @@
+"""Floor 0: linear algebra, validation, row containers and batches."""

@@ -1,0 +1,1 @@
+"""Floor 2: Gram operators, feature maps and decoding."""

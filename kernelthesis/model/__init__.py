@@ -1,0 +1,1 @@
+"""Floor 4: fitting a kernel expansion, and predicting from it."""
