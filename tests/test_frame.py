@@ -141,3 +141,8 @@ def test_the_readme_example_runs(tmp_path, monkeypatch):
     assert examples, "the README shows no example"
     monkeypatch.chdir(tmp_path)
     exec(compile("\n".join(examples), "README.md", "exec"), {})
+
+
+def test_the_package_runs_as_a_module():
+    command = [sys.executable, "-m", "kernelthesis", "--version"]
+    assert subprocess.check_output(command, cwd=ROOT, text=True).startswith("kernelthesis 0.")
