@@ -14,10 +14,10 @@ import numpy as np
 from sklearn import get_config
 from sklearn.utils import check_array
 
-from .._core.batches import Batch, DaskBatches, LocalBatches, Sums, split, take_rows
 from .._core.checks import check_memory, is_dask, memory_limit
 from .._core.linalg import row_norms
 from .._core.rows import Rows, dense
+from .._core.sweeps import Batch, DaskBatches, LocalBatches, Sums, split, take_rows
 from ..features.landmarks import default_sample
 from ..features.outputs import span
 from ..kernels import Precomputed

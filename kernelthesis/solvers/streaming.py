@@ -15,7 +15,6 @@ import numpy as np
 from scipy.linalg import eigh
 
 from .._core.anderson import Mixing, combine, latest
-from .._core.batches import Batch, DaskBatches, LocalBatches, Sums
 from kernelthesis._core.linalg import (
     inner,
     matmul,
@@ -25,6 +24,7 @@ from kernelthesis._core.linalg import (
     triangular_solve,
 )
 from .._core.rows import Rows
+from .._core.sweeps import Batch, DaskBatches, LocalBatches, Sums
 from ..features.gram import DenseGram, SeparableGram
 from ..losses import RadialLoss, largest_slope
 from ..solution import Array, Solution, progress
