@@ -67,8 +67,11 @@ def row_norms(A: Array) -> Array:
 
 
 def weighted_median(values: Array, weights: Array) -> Any:
-    """Return the median along the first axis, where a weight of 2 counts a row twice."""
-    return np.quantile(values, 0.5, axis=0, weights=weights, method="inverted_cdf")
+    """Return the median along the first axis, skipping NaN. A weight of 2 counts a row twice."""
+    order = np.argsort(values, axis=0)  # NaN sorts last
+    ranked = np.take_along_axis(values, order, axis=0)
+    mass = np.cumsum(weights[order] * ~np.isnan(ranked), axis=0)
+    return np.take_along_axis(ranked, np.argmax(mass >= mass[-1] / 2, axis=0)[None], axis=0)[0]
 
 # %% ../../nbs/appendix/core/01_linalg.ipynb #d0623229
 def cholesky(S: Array) -> Array | None:
