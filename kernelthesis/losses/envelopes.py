@@ -36,6 +36,7 @@ class Insensitive(_Envelope):
 
     Examples
     --------
+    >>> from kernelthesis.losses import Huber
     >>> Insensitive(Huber(kappa=1.0), epsilon=1.0).value([1.0, 4.0])
     array([0. , 2.5])
     """
@@ -72,6 +73,7 @@ class MoreauEnvelope(_Envelope):
 
     Examples
     --------
+    >>> from kernelthesis.losses import EpsilonSVR
     >>> MoreauEnvelope(EpsilonSVR(epsilon=0.0), width=1.0).value([1.0, 3.0])
     array([0.5, 2.5])
     """
@@ -106,7 +108,7 @@ class LipschitzEnvelope(_Envelope):
 
     Examples
     --------
-    >>> LipschitzEnvelope(Squared(), kappa=1.0).value([1.0, 3.0])
+    >>> LipschitzEnvelope("squared", kappa=1.0).value([1.0, 3.0])
     array([0.5, 2.5])
     """
 
