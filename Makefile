@@ -35,7 +35,9 @@ benchmark: $(VENV)/tools  ## Time the package against its peers
 # nbdev's cache would keep an old API page when only a docstring has changed.
 docs: quarto nbs/katex $(VENV)/tools  ## Build the site into _docs/
 	rm -rf _proc
+	cat nbs/_bib/*.bib > nbs/references.bib
 	PYTHONPATH=.:nbs/_book $(BIN)/nbdev-docs
+	$(BIN)/python nbs/_book/finish.py
 	@echo "To read the site: $(PYTHON) -m http.server --bind localhost --directory _docs"
 
 check-docs: docs  ## Build the site, and check it in headless Chromium

@@ -1,13 +1,24 @@
 """Settings for the whole run, the package's doctests included."""
 
+import api
+import examples
 import matplotlib.pyplot as plt
 import pytest
 
 from kernelthesis.datasets import SOURCES, local_path
 
 
-class FigureCloser:
+class EveryTest:
     """A plugin, because a fixture in this file would not reach the doctests."""
+
+    def pytest_runtest_setup(self, item):
+        """Give a public example nothing but the imports that the API page shows with it."""
+        if isinstance(item, pytest.DoctestItem) and api.homes().keys() & set(
+            item.name.removeprefix(item.dtest.globs["__name__"]).split(".")
+        ):
+            header = examples.imports(item.dtest.docstring, item.dtest.globs, api.homes())
+            item.dtest.globs = {"__name__": "__main__"}
+            exec(header, item.dtest.globs)
 
     def pytest_runtest_teardown(self):
         plt.close("all")
@@ -15,7 +26,7 @@ class FigureCloser:
 
 def pytest_configure(config):
     plt.switch_backend("Agg")
-    config.pluginmanager.register(FigureCloser())
+    config.pluginmanager.register(EveryTest())
     config.addinivalue_line("markers", "needs_data(name): skip unless the data set is on disk")
 
 

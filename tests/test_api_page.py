@@ -3,10 +3,14 @@
 import inspect
 from pathlib import Path
 from types import SimpleNamespace
+from unittest.mock import create_autospec
 
 import api
+import examples
+import numpy as np
 import pages
 import pytest
+from sklearn.base import clone
 
 import kernelthesis
 from kernelthesis import datasets, experiments, kernels, losses, plots, reference
@@ -34,7 +38,7 @@ def test_every_public_name_is_on_the_page(page):
 
 @pytest.mark.parametrize("module", [kernels, losses])
 def test_every_kernel_and_loss_that_a_user_builds_is_on_the_page(page, module):
-    made_for_the_user = {"FromCallable", "Product", "Scaled", "Sum"}
+    made_for_the_user = {"FromCallable", "GramRows", "Product", "Scaled", "Sum"}
     classes = {name for name in module.__all__ if inspect.isclass(vars(module)[name])}
     anchors = [api.anchor(module.__name__, name) for name in classes - made_for_the_user]
     assert [anchor for anchor in anchors if f"#{anchor} " not in page] == []
@@ -54,11 +58,37 @@ def test_plumbing_stays_off_the_page(page):
 
 
 def test_every_public_name_has_an_example():
-    # The chapters are the examples of the reference solvers, and the command of the experiments.
-    exempt = {"kernelthesis.reference", "kernelthesis.experiments"}
-    for module, name in PUBLIC:
-        assert (text := api.public(module)[name].__doc__), f"{name} has no docstring"
-        assert module in exempt or ">>>" in text, f"{name} has no example"
+    # conftest.py runs each of them as a doctest, with nothing but the imports that the page shows.
+    items = {n: api.public(m)[n] for m, n in PUBLIC if m != "kernelthesis.reference"}
+    assert [name for name, item in items.items() if not (item.__doc__ and api.example(item))] == []
+
+
+@pytest.mark.parametrize("name", experiments.__all__)
+def test_the_example_written_for_an_experiment_calls_it(name, monkeypatch):
+    # The experiments' own tests make this call for real.
+    experiment = getattr(experiments, name)
+    monkeypatch.setattr(experiment, "__doc__", "Have no example.")
+    code = api.example(experiment)
+    monkeypatch.setattr(experiments, name, stand_in := create_autospec(experiment))
+    exec(code, {})
+    stand_in.assert_called_once_with(quick=True)
+
+
+def test_an_example_gains_its_imports_and_loses_its_prompts():
+    text = ">>> for t in np.ones(1):\n...     Huber(t), clone\n(1, 2)\n\nThen:\n\n>>> _inner(t)"
+    scope = {"np": np, "Huber": losses.Huber, "clone": clone, "t": np, "_inner": datasets.fetch}
+    assert examples.script(text, examples.imports(text, scope, api.homes())).splitlines() == [
+        "import numpy as np",
+        "from sklearn import clone",
+        "from kernelthesis.losses import Huber",
+        "",
+        "for t in np.ones(1):",
+        "    Huber(t), clone",
+        "#> (1, 2)",
+        "",
+        "# Then:",
+        "_inner(t)",
+    ]
 
 
 def test_a_signature_shows_defaults_and_no_types():

@@ -2,13 +2,17 @@
 
 import re
 import shutil
+import subprocess
+import sys
 import threading
 from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from urllib.parse import unquote, urldefrag
+from zipfile import ZipFile
 
 import api
+import finish
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
@@ -31,8 +35,41 @@ SURVEY = """() => {
             drawn: !!node.querySelector(".katex") && !node.querySelector("[style*='cc0000']"),
         })),
         prose: prose.textContent,
+        notebook: all(".downloads a", node => node.href)[0],
+        next: all(".nav-page-next a", node => node.href)[0],
+        unlabelled: all("main img", node => node.alt ? null : node.src).filter(Boolean),
+        uncited: all(".citation", node => node.textContent).filter(text => text.includes("?")),
+        works: all(".csl-entry", node => node.id),
     };
 }"""
+
+LAYOUT = """async () => {
+    document.querySelectorAll("main details").forEach(node => node.open = true);
+    await document.fonts.ready;
+    for (let frame = 0; frame < 3; frame++) await new Promise(requestAnimationFrame);
+    const all = (selector, root = document) => [...root.querySelectorAll(selector)];
+    const overlap = (first, second) => {
+        const [a, b] = [first.getBoundingClientRect(), second.getBoundingClientRect()];
+        return Math.min(a.right, b.right) - Math.max(a.left, b.left) > 1
+            && Math.min(a.bottom, b.bottom) - Math.max(a.top, b.top) > 1;
+    };
+    const name = node => node.textContent.slice(0, 60);
+    const page = document.documentElement;
+    return {
+        sideways: page.scrollWidth > page.clientWidth,
+        covered: [
+            ...all(".katex-html > .tag").filter(
+                tag => all(":scope > .base", tag.parentNode).some(part => overlap(tag, part))),
+            ...all(".chapter").filter(
+                link => overlap(link, link.closest("section").querySelector("h2"))),
+        ].map(node => name(node.parentNode)),
+        clipped: all("main table, .katex-display").filter(
+            node => node.scrollWidth > node.clientWidth + 2
+                && !getComputedStyle(node, "::before").content.includes("Scroll")).map(name),
+        scrolling: all("main table").filter(node => node.matches(".wide")).map(name),
+    };
+}"""
+WIDTHS = [1280, 390]
 
 
 class QuietHandler(SimpleHTTPRequestHandler):
@@ -53,7 +90,7 @@ def home():
 def browser(home):
     with sync_playwright() as playwright:
         chromium = playwright.chromium.launch(executable_path=shutil.which("chromium"))
-        context = chromium.new_context(base_url=home)
+        context = chromium.new_context(base_url=home, permissions=["clipboard-read"])
         context.route(lambda url: not url.startswith(home), lambda route: route.abort())
         yield context
 
@@ -70,6 +107,9 @@ def pages(browser, home):
         tab.on("response", lambda reply, faults=faults: reply.ok or faults.append(reply.url))
         tab.goto(name)
         found[name] = tab.evaluate(SURVEY) | {"faults": list(faults)}
+        for width in WIDTHS:
+            tab.set_viewport_size({"width": width, "height": 800})
+            found[name][width] = tab.evaluate(LAYOUT)
         tab.close()
     return found
 
@@ -100,7 +140,7 @@ def test_no_internal_link_is_broken(pages, home):
     for name, page in pages.items():
         for link in filter(lambda link: link.startswith(home), page["links"]):
             target, anchor = resolve(link, home)
-            if target not in pages or (anchor and anchor not in pages[target]["ids"]):
+            if not (SITE / target).is_file() or (anchor and anchor not in pages[target]["ids"]):
                 broken.add((name, link.removeprefix(home)))
     assert not broken, "\n".join(f"{name} links to {link}" for name, link in sorted(broken))
 
@@ -116,9 +156,124 @@ def test_the_api_page_has_an_entry_for_every_public_name(pages):
     assert anchors - set(pages["guide/api.html"]["ids"]) == set()
 
 
-def test_search_finds_an_estimator(browser):
+def test_the_next_page_leads_through_the_book_and_stops_before_the_appendix(pages, home):
+    path = ["index.html"]
+    while link := pages[path[-1]]["next"]:
+        path.append(resolve(link, home)[0])
+    assert set(path) == {name for name in pages if not name.startswith("appendix/")}
+    parts = ["0_foundations/primer", "0_foundations/radial", "1_", "2_", "3_", "4_", "perspectives"]
+    starts = [next(at for at, name in enumerate(path) if name.startswith(p)) for p in parts]
+    assert starts == sorted(starts)
+
+
+def test_every_page_offers_its_own_notebook_unchanged(pages, home):
+    for name, page in pages.items():
+        copy = resolve(page["notebook"], home)[0]
+        notebook = copy.removeprefix("notebooks/")
+        assert finish.page_of(notebook) == name
+        assert (SITE / copy).read_bytes() == (ROOT / "nbs" / notebook).read_bytes()
+
+
+def test_the_source_download_runs(browser, tmp_path):
+    tab = browser.new_page()
+    tab.goto("guide/start.html")
+    with tab.expect_download() as download:
+        tab.get_by_role("link", name="the whole source").first.click()
+    with ZipFile(download.value.path()) as archive:
+        archive.extractall(tmp_path)
+    program = [sys.executable, "-c", "import kernelthesis.cli; print(kernelthesis.cli.__file__)"]
+    assert str(tmp_path) in subprocess.check_output(program, cwd=tmp_path / "kernelthesis").decode()
+
+
+def test_every_figure_has_alt_text(pages):
+    assert [image for page in pages.values() for image in page["unlabelled"]] == []
+
+
+def test_every_citation_resolves_and_is_in_the_bibliography(pages):
+    assert [(name, key) for name, page in pages.items() for key in page["uncited"]] == []
+    cited = {work for page in pages.values() for work in page["works"]}
+    assert "ref-aronszajn1950" in pages["0_foundations/primer.html"]["works"]
+    assert cited == set(pages["guide/bibliography.html"]["works"])
+
+
+@pytest.mark.parametrize("width", WIDTHS)
+@pytest.mark.parametrize("fault", ["sideways", "covered", "clipped"])
+def test_nothing_is_hidden_at_any_width(pages, width, fault):
+    assert {name: page[width][fault] for name, page in pages.items() if page[width][fault]} == {}
+
+
+def test_a_phone_shows_our_figures_beside_the_published_ones(pages):
+    assert "published" in pages["guide/thesis.html"]["prose"]
+    assert pages["guide/thesis.html"][390]["scrolling"] == []
+
+
+def test_the_dark_theme_follows_the_reader_and_can_be_switched_off(browser):
+    def brightness(selector, part):
+        colour = tab.locator(selector).first.evaluate(f"node => getComputedStyle(node).{part}")
+        return sum(map(int, re.findall(r"\d+", colour)[:3])) / 3
+
+    tab = browser.new_page()
+    tab.emulate_media(color_scheme="dark")
+    tab.goto("0_foundations/primer.html")
+    for paper, ink in [("body", "section p"), ("div.sourceCode", "div.sourceCode code > span")]:
+        assert brightness(paper, "backgroundColor") < 60 < 180 < brightness(ink, "color")
+    assert brightness("main img", "backgroundColor") == 255  # a figure's labels are black
+    tab.locator(".quarto-color-scheme-toggle").click()
+    expect(tab.locator("body")).to_have_css("background-color", "rgb(255, 255, 255)")
+    tab.evaluate("localStorage.clear()")
+
+
+@pytest.mark.parametrize("name", ["OVKRegressor", "Huber", "debias", "primal_reference"])
+def test_a_copied_example_is_code_that_runs_alone(browser, name):
+    tab = browser.new_page()
+    tab.goto("guide/api.html")
+    entry = tab.locator(f"#{api.anchor(api.homes()[name], name)}")
+    block = entry.locator(".code-copy-outer-scaffold:has(.example)").first
+    assert "#> " in block.inner_text()
+    block.hover()
+    block.locator(".code-copy-button").click()
+    code = tab.evaluate("navigator.clipboard.readText()")
+    tab.close()
+    assert name in code and ">>>" not in code and "#>" not in code
+    exec(code, {})
+
+
+@pytest.fixture(scope="module")
+def search(browser, home):
     tab = browser.new_page()
     tab.goto("index.html")
     tab.locator("#quarto-search button").click()
-    tab.locator(".aa-Input").fill("OVKRegressor")
-    expect(tab.locator(".aa-Panel a[href*='guide/api.html']").first).to_be_visible(timeout=30_000)
+
+    def results(query):
+        tab.locator(".aa-Input").fill("")
+        links = tab.locator(".aa-Panel a.search-result-link")
+        expect(links).to_have_count(0)
+        tab.locator(".aa-Input").fill(query)
+        expect(links.first).to_be_visible(timeout=30_000)
+        found = links.evaluate_all("links => links.map(link => link.href)")
+        return [re.sub(r"\?[^#]*", "", link.removeprefix(home)) for link in found]
+
+    return results
+
+
+@pytest.mark.parametrize("name", ["OVKRegressor", "IOKR", "Huber", "debias", "load_yeast"])
+def test_search_leads_from_a_name_to_its_entry(search, name):
+    assert search(name)[0] == f"guide/api.html#{api.anchor(api.homes()[name], name)}"
+
+
+def test_search_completes_a_name(search):
+    assert search("MoMReg")[0] == "guide/api.html#kernelthesis-MoMRegressor"
+
+
+def test_search_leads_from_every_concept_to_its_chapter(search):
+    terms = finish.glossary() | {"huber": "0_foundations/radial.html"}
+    assert terms["duality gap"] == "1_duality/problem.html"
+    names = {name.lower() for name in api.homes()}  # a term that is a name too comes second
+    first = {term: search(term)[term in names].partition("#")[0] for term in terms}
+    assert first == terms
+
+
+def test_search_puts_the_chapters_above_the_internals(search):
+    assert search("Huber")[1].startswith("0_foundations/radial.html")
+    for query in ["Huber", "intercept", "outliers"]:
+        assert not any(link.startswith("appendix/") for link in search(query)[:5])

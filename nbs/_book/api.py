@@ -2,12 +2,15 @@
 
 import inspect
 import re
+import sys
 import textwrap
 from collections.abc import Iterator
+from functools import cache
 from importlib import import_module
 from importlib.util import find_spec
 from typing import Any
 
+import examples
 from numpydoc.docscrape import NumpyDocString, Parameter
 
 SECTIONS = {
@@ -74,9 +77,20 @@ def _field(field: Parameter) -> str:
     return f"{name} {kind}".strip() + f"\n:{text[1:]}"
 
 
-def _examples(lines: list[str]) -> Iterator[str]:
-    for paragraph in "\n".join(lines).split("\n\n"):
-        yield f"```python\n{paragraph}\n```" if ">>>" in paragraph else paragraph
+@cache
+def homes() -> dict[str, str]:
+    """Map each public name to the module to import it from."""
+    return {name: module for module in reversed(SECTIONS) for name in public(module)}
+
+
+def example(item: Any) -> str:
+    """Return the example of a public object, or of a method, as a script that runs alone."""
+    item = getattr(item, "fget", item)
+    text = "\n".join(NumpyDocString(inspect.getdoc(item) or "")["Examples"])
+    if not text and item.__module__.startswith("kernelthesis.experiments"):
+        text = f">>> report = {item.__name__}(quick=True)\n>>> print(report)"
+    scope = vars(sys.modules[item.__module__])
+    return examples.script(text, examples.imports(text, scope, homes()))
 
 
 def docstring(item: Any) -> Iterator[str]:
@@ -90,7 +104,7 @@ def docstring(item: Any) -> Iterator[str]:
         for names, text in parts["See Also"]
     ]
     blocks |= {t: ["\n".join(parts[t])] for t in ("Warnings", "Notes", "References") if parts[t]}
-    blocks["Example"] = list(_examples(parts["Examples"])) if parts["Examples"] else []
+    blocks["Example"] = [f"```{{.python .example}}\n{code}\n```"] if (code := example(item)) else []
     for title, content in blocks.items():
         if content:
             yield f"<div class='rubric'>{title}</div>"

@@ -1,14 +1,20 @@
 """What nbdev does to each notebook on its way to the site. pyproject.toml lists these steps."""
 
 import ast
+import json
 import re
 from functools import cache
+from pathlib import Path
 from typing import Any
 
 import api
+from fastcore.nbio import mk_cell
+from nbdev.process import Processor
 
+NBS = Path(__file__).resolve().parents[1]
 API_PAGE = "/guide/90_api.ipynb"
 API_MARKER = "<!-- The site lists every public name here. -->"
+PUBLISHED = re.compile(r"<!-- The site shows here the published figures of (\S+) -->")
 
 # Fenced code, headings and links come first, so that a name inside one of them is left alone.
 NAME = re.compile(r"(?ms)^```.*?^```|^#[^\n]*|\[[^\]\n]*\]\(|(?<!`)`(\w+)(?:\([^`\n]*\))?`")
@@ -76,3 +82,35 @@ def link_names(cell: Any) -> None:
 
     if cell.cell_type == "markdown":
         cell.source = NAME.sub(link, cell.source)
+
+
+def published_tables(notebook: str) -> list[str]:
+    """Return an experiment's stored tables that hold published figures, with their captions."""
+    cells = json.loads((NBS / notebook).read_bytes())["cells"]
+    outputs = [output.get("data", {}) for cell in cells for output in cell.get("outputs", [])]
+    text = "\n\n".join("".join(output.get("text/markdown", "")) for output in outputs)
+    tables = re.findall(r"(?m)^([^|\n].*)\n\n((?:\|.*\n?)+)", text)
+    return [
+        f"**{caption}**\n\n{rows}"
+        for caption, rows in tables
+        if re.search("published|thesis", caption + rows)
+    ]
+
+
+def quote_tables(cell: Any) -> None:
+    """Quote the experiments' own outputs, so that no figure is typed a second time."""
+    if cell.cell_type == "markdown":
+        cell.source = PUBLISHED.sub(lambda at: "\n\n".join(published_tables(at[1])), cell.source)
+
+
+class LinkNotebook(Processor):
+    """Open each page with links to its notebook and to the source, which finish.py ships."""
+
+    def begin(self) -> None:
+        path = Path(self.nb.path_).resolve().relative_to(NBS)
+        up = "../" * len(path.parent.parts)
+        links = (
+            f'<p class="downloads">Download <a href="{up}notebooks/{path.as_posix()}" download>'
+            f'this notebook</a> or <a href="{up}kernelthesis.zip" download>the whole source</a></p>'
+        )
+        self.nb.cells.insert(1, mk_cell(f"```{{=html}}\n{links}\n```", "markdown"))

@@ -1,0 +1,60 @@
+// Quarto's search asks Fuse.js, which ranks a short API entry above the chapter that defines a term.
+// This stands in for it: a name leads to its entry, and a term of the glossary to its chapter.
+const WEIGHTS = [[/^appendix/, 0.15], [/\/(api|glossary|bibliography)\./, 0.3], [/^\d_exp|^guide/, 0.6], [/./, 1]];
+const plain = text => text.toLowerCase().replaceAll("’", "'").replace(/[-–\s]+/g, " ").trim();
+
+function score(section, typed) {
+  const query = plain(typed);
+  const count = (text, words) => text.split(words).length - 1;
+  const [title, heading, text] = [section.title, section.section, section.text].map(plain);
+  const terms = section.terms.map(plain);
+  // An experiment is named by a common word, such as "bias". "MoMReg" can only start a name.
+  const entry = /api\.html#(?!experiments)/.test(section.href);
+  const named = entry * ((heading === query) + (/\w[A-Z_]/.test(typed) && heading.startsWith(query)));
+  const defined = terms.includes(query) ? 2 : +terms.some(term => ` ${term} `.includes(` ${query} `));
+  const matches = query.split(" ").every(word => `${title} ${heading} ${text}`.includes(word));
+  const relevance = 2 * count(title, query) + 3 * count(heading, query) + Math.log(2 + count(text, query));
+  const weight = WEIGHTS.find(([place]) => place.test(section.href))[1];
+  return 1000 * named + (matches ? 100 * defined + weight * relevance : section.section ? 0 : 100 * defined);
+}
+
+window.Fuse = class {
+  sections = [];
+  add(section) { this.sections.push(section); }
+  search(query, {limit}) {
+    const seen = new Set();
+    return this.sections
+      .map(item => ({item, score: score(item, query)}))
+      .filter(hit => hit.score > 0)
+      .sort((a, b) => b.score - a.score)
+      .filter(({item, score}) => {  // the best section of each page, and every name
+        const page = item.href.split("#")[0];
+        return (score >= 1000 || !seen.has(page)) && seen.add(page);
+      })
+      .slice(0, limit);
+  }
+};
+
+// A copied example holds its code, without the lines that show its output.
+document.addEventListener("copy", event => {
+  const {value} = event.target;  // the copy button copies from a hidden text area
+  if (!value?.includes("\n#> ")) return;
+  event.clipboardData.setData("text/plain", value.replace(/\n#>.*/g, ""));
+  event.preventDefault();
+});
+
+// What is too wide for the screen says so. A table in the text becomes a list of its rows instead.
+const fit = new ResizeObserver(changes => requestAnimationFrame(() => {
+  for (const {target} of changes) {
+    for (const box of target.querySelectorAll(".table, .katex-display")) {
+      box.classList.remove("wide", "stacked");
+      if (box.scrollWidth <= box.clientWidth + 2) continue;
+      const stack = box.matches(".table") && !box.closest(".cell") && innerWidth < 700;
+      if (stack) for (const cell of box.querySelectorAll("td")) {
+        cell.dataset.label = box.tHead?.rows[0].cells[cell.cellIndex].innerText ?? "";
+      }
+      box.classList.add(stack ? "stacked" : "wide");
+    }
+  }
+}));
+addEventListener("load", () => fit.observe(document.querySelector("main")));
