@@ -9,11 +9,12 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.metrics.pairwise import rbf_kernel
 
 from kernelthesis import DeepIOKR, KernelAutoencoder, benchmarks, experiments
-from kernelthesis.autoencoder.landmarks import LandmarkLayer, landmark_span
+from kernelthesis.autoencoder.landmarks import LandmarkLayer
 from kernelthesis.autoencoder.layers import Layer, ridge_layer
 from kernelthesis.autoencoder.robust import DualLayer
 from kernelthesis.autoencoder.training import Network
 from kernelthesis.benchmarks.measure import peak_bytes
+from kernelthesis.features.maps import embed
 from kernelthesis.kernels import Gaussian, Laplacian, Linear, Polynomial
 from kernelthesis.losses import EpsilonRidge, EpsilonSVR, Huber, Squared
 from kernelthesis.reference import last_layer_reference
@@ -46,7 +47,7 @@ def last_layer(layer, loss, centres):
 )
 def test_gradients_match_finite_differences(sizes, kernel, loss, centres):
     rng, layer = np.random.default_rng(1), Layer(kernel, 0.3)
-    features = landmark_span(Gaussian(0.3), X, centres).coordinates
+    features = embed(Gaussian(0.3), X, centres)[1]
     starts = [rng.normal(size=(30, size)) for size in sizes]
     network = Network(
         features, [layer] * len(sizes), last_layer(layer, loss, centres), starts, 1.0, centres

@@ -9,7 +9,7 @@ __all__ = ['DualLayer']
 import numpy as np
 
 from .._core.linalg import outer_gram
-from .layers import LastLayer, Layer, pull_back
+from .layers import LastLayer, Layer, backpropagate
 from ..features.gram import DenseGram
 from ..losses import RadialLoss
 from ..solution import Array, Solution
@@ -30,6 +30,6 @@ class DualLayer:
             DenseGram(K), self.V, self.loss, alpha, tol=self.tol, start=self.solution
         )
         W = self.solution.coef
-        gradient = -pull_back(kernel, Z, np.arange(len(Z)), K, outer_gram(W)) / (2 * alpha)
+        gradient = -backpropagate(kernel, Z, np.arange(len(Z)), K, outer_gram(W)) / (2 * alpha)
         support = np.flatnonzero(W.any(axis=1))
         return LastLayer(support, W[support] / alpha, self.solution, gradient)

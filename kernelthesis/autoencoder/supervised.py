@@ -10,12 +10,21 @@ from collections.abc import Iterator, Sequence
 from typing import Any, Self
 
 import numpy as np
+from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils.validation import check_is_fitted
 
 from .._core.linalg import batches
-from .._core.rows import dense
-from .base import KernelNetwork, check_sizes, resolve_first
-from .defaults import best_constant
+from .defaults import best_constant, resolve_first
+from kernelthesis.autoencoder.fit import (
+    choose_rows,
+    embed_outputs,
+    fit_network,
+    forward,
+    named_sizes,
+    read_design,
+    store_network,
+    stored_layers,
+)
 from kernelthesis.features.decoding import (
     Decoder,
     DecodingMixin,
@@ -23,50 +32,14 @@ from kernelthesis.features.decoding import (
     distinct_items,
     kernel_rows,
 )
-from ..kernels import Linear, Precomputed, as_kernel
-from ..model.fit import check_lengths
+from ..kernels import Linear, as_kernel
+from ..model.estimator import estimator
+from ..model.inputs import check_inputs, check_lengths
 from ..solution import Array
 
 # %% ../../nbs/2_autoencoders/07_supervised.ipynb #ecb462df
-class _Supervised(DecodingMixin, KernelNetwork):
-    """Fits the layers to outputs of any kind, and hands their predictions to the decoder."""
-
-    _supervised = True
-
-    def _fit_supervised(self, X: Any, y: Any, sizes: list[int]) -> None:
-        if y is None:
-            raise ValueError("DeepIOKR requires y to be passed, but the target y is None.")
-        kernels, alphas = self._read_layers(len(sizes), 1)
-        kernel = as_kernel(self.output_kernel, "output_kernel")
-        X, Y = self._check_rows(X, kernels[0]), kernel_rows(kernel, as_items(y))
-        check_lengths(X, Y)
-        plain = isinstance(kernel, Linear)
-        sample = self._choose_rows(X.shape[0], len(kernels), wide_outputs=not plain)
-
-        self.output_kernel_, self.candidates_ = kernel.resolve(Y[sample]), distinct_items(y)
-        V = self._fit_outputs(None if plain else self.output_kernel_, Y, sample)
-        self.intercept_ = best_constant(self.loss_, V)
-        V = V - self.intercept_
-
-        if self._precomputed:
-            kernels[0], X = Precomputed(dense(X)), np.arange(len(V))
-        kernels[0] = resolve_first(kernels[0], X[sample])
-        self._fit_layers(X, V, kernels, alphas, sizes, len(sizes))
-
-    def _predictions(self, X: Any) -> tuple[Decoder, Iterator[Array], int]:
-        Z = np.asarray(self.transform(X))  # a frame, under `set_output`
-        decoder = Decoder(self.output_kernel_, self.candidates_, self.anchors_, self.anchor_root_)
-        parts = batches(len(Z), 4 * len(self.intercept_))
-        return decoder, (self._forward("decoder", Z[p]) + self.intercept_ for p in parts), len(Z)
-
-    def __sklearn_tags__(self) -> Any:
-        tags = super().__sklearn_tags__()
-        tags.input_tags.pairwise = self._precomputed
-        tags.target_tags.required = tags.target_tags.multi_output = True
-        return tags
-
-# %% ../../nbs/2_autoencoders/07_supervised.ipynb #85d34b1a
-class DeepIOKR(_Supervised):
+@estimator
+class DeepIOKR(DecodingMixin, ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
     """Structured prediction through a stack of kernel layers, which learns a code on the way.
 
     Minimises Σ_i f(‖h_L ∘ … ∘ h_1(x_i) + b − φ(y_i)‖) + Σ_l (alpha_l/2)·‖h_l‖², where φ is the
@@ -151,13 +124,44 @@ class DeepIOKR(_Supervised):
 
     def fit(self, X: Any, y: Any) -> Self:
         """Learn to predict the outputs y from the inputs X."""
-        if not (sizes := check_sizes("hidden_sizes", self.hidden_sizes)):
+        if not (sizes := named_sizes("hidden_sizes", self.hidden_sizes)):
             raise ValueError("hidden_sizes is empty; give one size at least, or use IOKR.")
-        self._fit_supervised(X, y, sizes)
+        if y is None:
+            raise ValueError("DeepIOKR requires y to be passed, but the target y is None.")
+        design = read_design(self, [size for _, size in sizes], len(sizes), supervised=True)
+        kernel, (first, *later) = as_kernel(self.output_kernel, "output_kernel"), design.kernels
+        X, Y = check_inputs(self, X, first), kernel_rows(kernel, as_items(y))
+        check_lengths(X, Y)
+        plain = isinstance(kernel, Linear)
+        landmarks, sample = choose_rows(self, X.shape[0], sizes, wide_outputs=not plain)
+
+        kernel = kernel.resolve(Y[sample])
+        V, anchors, root, loss = embed_outputs(
+            None if plain else kernel, Y, design.loss, landmarks, sample
+        )
+        V = V - (intercept := best_constant(loss, V))
+        design = design._replace(kernels=[resolve_first(first, X[sample]), *later], loss=loss)
+
+        store_network(self, design, fit_network(X, V, design, landmarks), landmarks)
+        self.output_kernel_, self.anchors_, self.anchor_root_ = kernel, anchors, root
+        self.intercept_, self.candidates_ = intercept, distinct_items(y)
         return self
 
     def transform(self, X: Any) -> Array:
         """Return the last hidden layer's outputs: a code of X that was learnt for predicting y."""
         check_is_fitted(self)
-        kernel = Linear() if self._precomputed else self._kernels("encoder")[0]
-        return self._forward("encoder", self._check_rows(X, kernel, like=self.centres_[0]))
+        layers = stored_layers(self, "encoder")
+        return forward(layers, check_inputs(self, X, layers[0][0], like=self.centres_[0]))
+
+    def _predictions(self, X: Any) -> tuple[Decoder, Iterator[Array], int]:
+        Z = np.asarray(self.transform(X))  # a frame, under `set_output`
+        decoder = Decoder(self.output_kernel_, self.candidates_, self.anchors_, self.anchor_root_)
+        layers, parts = stored_layers(self, "decoder"), batches(len(Z), 4 * len(self.intercept_))
+        return decoder, (forward(layers, Z[part]) + self.intercept_ for part in parts), len(Z)
+
+    def __sklearn_tags__(self) -> Any:
+        tags, kernels = super().__sklearn_tags__(), self.encoder_kernel
+        first = kernels[0] if isinstance(kernels, list | tuple) and kernels else kernels
+        tags.input_tags.pairwise = isinstance(first, str) and first == "precomputed"
+        tags.input_tags.sparse = tags.target_tags.required = tags.target_tags.multi_output = True
+        return tags
