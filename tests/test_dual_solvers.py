@@ -12,6 +12,7 @@ from kernelthesis import OVKRegressor, losses
 from kernelthesis.benchmarks.measure import peak_bytes
 from kernelthesis.features.gram import DenseGram
 from kernelthesis.kernels import Gaussian, Linear
+from kernelthesis.losses.data_fit import data_fit
 from kernelthesis.reference import dual_reference, primal_reference
 from kernelthesis.solvers import solve
 from kernelthesis.solvers.newton import solve_by_newton
@@ -56,7 +57,7 @@ def test_both_solvers_meet_both_references(loss, gram, intercept):
     )
     primal, fitted = primal_reference(K, Y, loss, 0.2, s, intercept)
     dual, _ = dual_reference(K, Y, loss, 0.2, s, intercept)
-    problem = DualProblem(DenseGram(K), Y, loss, 0.2, s, intercept)
+    problem = DualProblem(DenseGram(K), data_fit(loss, Y, s), 0.2, intercept)
     newton = solve_by_newton(problem, 1e-9)
     if not newton.converged:  # it may hand over, but only where the loss has a corner
         assert repr(loss) in ("EpsilonSVR(epsilon=0.3)", "Power(p=1)")
@@ -72,7 +73,7 @@ def test_both_solvers_meet_both_references(loss, gram, intercept):
 def test_newton_takes_few_steps_on_many_columns(loss, monkeypatch):
     X, Y, s = data(240, 60)  # large enough for single precision
     gram = DenseGram(Gaussian(2.0)(X))
-    split = solve_by_splitting(DualProblem(gram, Y, loss, 0.3, s, True))
+    split = solve_by_splitting(DualProblem(gram, data_fit(loss, Y, s), 0.3, True))
     monkeypatch.setattr(solve, "solve_by_splitting", None)
     found = solve_dual(gram, Y, loss, 0.3, sample_weight=s, fit_intercept=True)
     assert found.converged and found.n_iter <= 8
@@ -88,7 +89,7 @@ def test_svr_with_a_small_alpha(d, kernel, epsilon):
     X, Y, s = data(60, d)
     gram, loss = DenseGram(kernel(X)), losses.EpsilonSVR(epsilon)
     # With no tolerance to meet and no limit in sight, only the safeguard can stop Newton's method.
-    assert solve_by_newton(DualProblem(gram, Y, loss, 1e-4, s, True), 0.0, 10**6).n_iter < 200
+    assert solve_by_newton(DualProblem(gram, data_fit(loss, Y, s), 1e-4, True), 0.0, 10**6).n_iter < 200
     found = solve_dual(gram, Y, loss, 1e-4, sample_weight=s, fit_intercept=True)
     assert found.converged and found.n_iter < 400
 
@@ -146,7 +147,7 @@ def test_the_solvers_share_one_budget(d):
 @pytest.mark.parametrize("d", [2, 40, 400])
 def test_newton_stays_within_the_memory_that_it_declares(d):
     X, Y, s = data(400, d)
-    problem = DualProblem(DenseGram(Gaussian(0.1)(X)), Y, losses.EpsilonSVR(0.1), 1e-4, s, True)
+    problem = DualProblem(DenseGram(Gaussian(0.1)(X)), data_fit(losses.EpsilonSVR(0.1), Y, s), 1e-4, True)
     peak = peak_bytes(lambda: solve_by_newton(problem, max_iter=2)) / (8 * 400**2)
     assert peak < 3.3 + 4 * d / 400
 

@@ -20,7 +20,10 @@ Solver = Callable[[Array, Array], tuple[Array, Array]]  # (B, c) -> (W, b)
 
 
 class Gram(Protocol):
-    """What a dual solver needs from a Gram matrix."""
+    """What a dual solver needs from a Gram matrix.
+
+    One that holds its matrices also lists them as `terms`, pairs (K, A), for the Newton methods.
+    """
 
     scale: float  # the typical size of a diagonal entry
     factor_cost: float  # that of `factor`, in operations per entry of K
@@ -50,6 +53,7 @@ class DenseGram:
 
     def __init__(self, K: Array) -> None:
         self.K, self.scale, self.factor_cost = K, float(K.diagonal().mean()), len(K) / 3
+        self.terms = [(K, None)]
 
     def product(self, W: Array) -> Array:
         return matmul(self.K, W)
@@ -72,7 +76,7 @@ class SeparableGram:
     """The operator W ↦ K W A."""
 
     def __init__(self, K: Array, A: Array) -> None:
-        self.K, self.A = K, A
+        self.K, self.A, self.terms = K, A, [(K, A)]
         self.spectrum, self.Q = eigh(A, driver="evd", check_finite=False)
         self.scale = float(K.diagonal().mean() * self.spectrum[-1])
         self.factor_cost = 3.0 * len(K)

@@ -31,6 +31,11 @@ class _Groups:
     def rotation_invariant(self) -> bool:
         return self.observed is None and not self.by_cell
 
+    @property
+    def cells_apart(self) -> bool:
+        """Whether the loss is a sum over cells, as any is with one output, and the squared one."""
+        return self.by_cell or self.V.shape[1] == 1 or is_quadratic(self.f)
+
     @cached_property
     def quadratic(self) -> bool:
         """Whether every cell has one weight f′(t)/t whatever its residual: one solve is enough."""
@@ -75,6 +80,12 @@ class _Groups:
         """Apply the proximal map of the conjugate, with one step for each row or group."""
         return self.resized(X, x := self.sizes(X), self.prox_at(x, steps))
 
+    def rates(self, X: Array, steps: Array) -> tuple[Array, Array]:
+        """Return the derivative of `prox` along each group of X, and across it."""
+        x = np.maximum(self.sizes(X), 1e-150)
+        p, further = self.prox_at(x, steps), self.prox_at(x * (1 + 1e-6), steps)
+        return np.clip((further - p) / (1e-6 * x), 0, 1), p / x
+
     def limits(self, W: Array) -> Array:
         """Return the largest size that each group of W may have, in its own direction."""
         return np.asarray(self.s * self.c * largest_slope(self.f))
@@ -99,6 +110,10 @@ class DataFit(_Groups):
             gaps = values + self.conjugate_at(p) - self.dots(W, R)
             gaps -= np.maximum(p * blur, values - self.value_at(np.maximum(t - blur, 0)))
         return values, np.where(np.isnan(gaps), np.inf, np.maximum(gaps, 0))
+
+    def clipped(self, W: Array) -> Array:
+        """Return the nearest matrix to W that is within bounds."""
+        return self.resized(W, p := self.sizes(W), np.minimum(p, self.limits(W)))
 
     def shares(self, W: Array, excess: Any) -> Array:
         """Return how much of a relative `excess` each cell should absorb, up to a factor."""
@@ -159,6 +174,10 @@ class PinballFit(DataFit):
     def prox(self, X: Array, steps: Array) -> Array:
         force = self.s * self.c
         return self.masked(np.clip(X, force * (self.tau - 1), force * self.tau))
+
+    def rates(self, X: Array, steps: Array) -> tuple[Array, Array]:
+        inside = 1.0 * (np.abs(X) < self.limits(X))
+        return inside, inside
 
     def limits(self, W: Array) -> Array:
         return np.abs(self.s * self.c * (self.tau - (W < 0)))

@@ -8,28 +8,33 @@ __all__ = ['plan', 'standing', 'improves', 'solve_in_turns', 'rescued', 'rough_c
 # %% ../../nbs/appendix/solvers/01_solve.ipynb #e11fd576
 from collections.abc import Callable
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
-from .._core.checks import memory_limit
-from .._core.linalg import EPS, row_norms, weighted_median
-from ..features.gram import DenseGram, Gram
-from ..losses import RadialLoss
+from .._core.linalg import EPS, weighted_median
+from .._core.memory import memory_limit
+from ..features.gram import Gram
+from ..losses.data_fit import data_fit
 from ..solution import Array, Solution
-from .newton import solve_by_newton
+from .newton import solve_by_newton, suits_newton
 from .problem import DualProblem, Progress
-from .splitting import is_quadratic, solve_by_splitting, starting_steps
+from .proximal_newton import solve_by_proximal_newton, step_cost
+from .splitting import first_steps, solve_by_splitting
 
 # %% ../../nbs/appendix/solvers/01_solve.ipynb #ee5fd028
 def plan(problem: DualProblem, max_iter: int) -> list[tuple[Callable[..., Solution], int]]:
     """Return the solvers to try in turn, each with the most iterations that it may take."""
-    n, d = problem.V.shape
-    if d == 1 or is_quadratic(problem.loss) or not isinstance(problem.gram, DenseGram):
-        return [(solve_by_splitting, max_iter)]
-    if 8 * n * (4 * n + 8 * d) > memory_limit():  # Newton's method holds more than splitting
-        return [(solve_by_splitting, max_iter)]
-    turns = [(solve_by_newton, 40), (solve_by_splitting, max_iter)]
-    return turns if d >= max(n / 10, 16) else [(solve_by_splitting, max(100, n // 15)), *turns]
+    n, d = problem.fit.V.shape
+    turns: list[tuple[Callable[..., Solution], int]] = []
+    if not problem.fit.quadratic:
+        if d > 1 and suits_newton(problem) and 8 * n * (4 * n + 8 * d) <= memory_limit():
+            turns.append((solve_by_newton, 40))
+        if step_cost(problem) < np.inf:
+            turns.append((solve_by_proximal_newton, 200))
+    if turns and not (turns[0][0] is solve_by_newton and d >= max(n / 10, 16)):
+        turns.insert(0, (solve_by_splitting, max(100, n // 15)))
+    return [*turns, (solve_by_splitting, max_iter)]
 
 
 def standing(problem: DualProblem, solution: Solution) -> Progress:
@@ -59,13 +64,12 @@ def solve_in_turns(
 # %% ../../nbs/appendix/solvers/01_solve.ipynb #c1d038de
 def rescued(problem: DualProblem, failed: Solution, tol: float, max_iter: int) -> Solution:
     """Return the solution for a penalty that is safe from rounding, if it is better."""
-    steps = problem.weights * starting_steps(problem.loss, row_norms(problem.V), problem.typical)
-    safe = 1e-10 * problem.gram.scale * float(steps.sum())
+    safe = 1e-10 * problem.gram.scale * float(first_steps(problem).sum(axis=0).max())
     if not problem.alpha < safe < np.inf:
         return failed
     # Predictions that are mostly rounding noise can seem to beat the optimum.
     noise = EPS * problem.gram.scale * float(np.linalg.norm(failed.coef)) / problem.alpha
-    best = failed if noise < 1e-3 * problem.typical else None
+    best = failed if noise < 1e-3 * problem.typical.max() else None
     for alpha in (safe, 1e3 * safe):
         easier = solve_in_turns(replace(problem, alpha=alpha), tol, max_iter, None, False)
         assert easier.intercept is not None
@@ -80,33 +84,39 @@ def rescued(problem: DualProblem, failed: Solution, tol: float, max_iter: int) -
 def rough_centre(V: Array, weights: Array) -> Array:
     """Return a point inside the bulk of the rows, at little cost."""
     some = slice(None, None, 1 + len(V) // 100)
-    return weighted_median(V[some], weights[some])
+    centre = weighted_median(V[some], weights[some])
+    return weighted_median(V, weights) if np.isnan(centre).any() else centre
 
 
 def solve_dual(
     gram: Gram,
     V: Array,
-    loss: RadialLoss,
+    loss: Any,
     alpha: float,
     *,
     sample_weight: Array | None = None,
+    cell_weights: Array | None = None,
     fit_intercept: bool = False,
     tol: float = 1e-6,
     max_iter: int = 1000,
     start: Solution | None = None,
     verbose: bool = False,
 ) -> Solution:
-    """Minimise Σ sᵢ f(‖h(xᵢ) + b − Vᵢ‖) + (alpha/2)‖h‖², for positive weights s.
+    """Minimise Σ sᵢ ℓ(Vᵢ − h(xᵢ) − b) + (alpha/2)‖h‖², for positive weights s.
+
+    The loss ℓ is radial or cell-wise, with V and `cell_weights` as in `data_fit`.
 
     The solution's `coef` is W, so the fitted values are `gram.product(W) / alpha + intercept`. Its
     certificate is the relative duality gap. `start` is the solution of a nearby problem.
     """
     weights = np.ones(len(V)) if sample_weight is None else sample_weight
     centre = rough_centre(V, weights) if fit_intercept else np.zeros(V.shape[1])
-    problem = DualProblem(gram, V - centre, loss, alpha, weights, fit_intercept)
+    problem = DualProblem(
+        gram, data_fit(loss, V - centre, weights, cell_weights), alpha, fit_intercept
+    )
     if start is not None and start.intercept is not None:
         start = replace(start, intercept=start.intercept - centre)
-    if problem.typical == 0:
+    if not problem.typical.any():
         solution = problem.certify(np.zeros_like(V), np.zeros_like(centre), tol, [0.0])
     else:
         solution = solve_in_turns(problem, tol, max_iter, start, verbose)
