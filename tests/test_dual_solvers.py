@@ -89,7 +89,10 @@ def test_svr_with_a_small_alpha(d, kernel, epsilon):
     X, Y, s = data(60, d)
     gram, loss = DenseGram(kernel(X)), losses.EpsilonSVR(epsilon)
     # With no tolerance to meet and no limit in sight, only the safeguard can stop Newton's method.
-    assert solve_by_newton(DualProblem(gram, data_fit(loss, Y, s), 1e-4, True), 0.0, 10**6).n_iter < 200
+    assert (
+        solve_by_newton(DualProblem(gram, data_fit(loss, Y, s), 1e-4, True), 0.0, 10**6).n_iter
+        < 200
+    )
     found = solve_dual(gram, Y, loss, 1e-4, sample_weight=s, fit_intercept=True)
     assert found.converged and found.n_iter < 400
 
@@ -147,7 +150,9 @@ def test_the_solvers_share_one_budget(d):
 @pytest.mark.parametrize("d", [2, 40, 400])
 def test_newton_stays_within_the_memory_that_it_declares(d):
     X, Y, s = data(400, d)
-    problem = DualProblem(DenseGram(Gaussian(0.1)(X)), data_fit(losses.EpsilonSVR(0.1), Y, s), 1e-4, True)
+    problem = DualProblem(
+        DenseGram(Gaussian(0.1)(X)), data_fit(losses.EpsilonSVR(0.1), Y, s), 1e-4, True
+    )
     peak = peak_bytes(lambda: solve_by_newton(problem, max_iter=2)) / (8 * 400**2)
     assert peak < 3.3 + 4 * d / 400
 
