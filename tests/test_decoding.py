@@ -9,18 +9,11 @@ from sklearn import config_context
 from sklearn.metrics import f1_score, r2_score
 
 from kernelthesis._core.rows import dense
-from kernelthesis.features.decoding import (
-    Decoder,
-    as_items,
-    candidate_pool,
-    decode,
-    decode_scores,
-    decode_top_k,
-    decoded_score,
-    distinct,
-    distinct_items,
-)
-from kernelthesis.features.outputs import span
+from kernelthesis.features.candidates import candidate_pool
+from kernelthesis.features.decoding import Decoder, decode, decode_scores, decode_top_k
+from kernelthesis.features.items import as_items, distinct, distinct_items
+from kernelthesis.features.maps import embed
+from kernelthesis.features.scores import row_scores
 from kernelthesis.kernels import Linear, Precomputed, Spectrum, Tanimoto
 
 LABELS = np.random.default_rng(0).integers(0, 2, (40, 4)).astype(np.uint8)
@@ -82,11 +75,11 @@ def test_small_blocks_agree_with_brute_force(offset):
 
 def test_coordinates_and_coefficients_give_the_same_distances():
     kernel, words = Spectrum(2), as_items(["abc", "bcd", "abab"])
-    V, anchors, root = span(kernel, words)
+    features, V = embed(kernel, words)
     B, new = np.array([[0.2, 0.5, 0.1]]), ["abcd", "zzz"]
     expected = 2 * B @ kernel(words, new) - kernel.diag(new) - B @ kernel(words) @ B.T
     np.testing.assert_allclose(decode_scores(Decoder(kernel, words, words), [B], 1, new), expected)
-    by_root = Decoder(kernel, words, words[anchors], root)
+    by_root = Decoder(kernel, words, features.basis, features.root)
     np.testing.assert_allclose(decode_scores(by_root, [B @ V], 1, new), expected)
 
 
@@ -128,6 +121,10 @@ def test_bad_candidates_are_named(known, candidates, message):
         candidate_pool(candidates, as_items(known), 2)
 
 
+def decoded_score(kernel, y, decoded, weights=None):
+    return np.average(row_scores(kernel, y, decoded, weights), weights=weights)
+
+
 def test_score_suits_the_outputs():
     A, B, w = LABELS[:20], LABELS[20:], np.arange(20.0)
     f1 = f1_score(A, B, average="samples", zero_division=1, sample_weight=w)
@@ -135,6 +132,11 @@ def test_score_suits_the_outputs():
     assert decoded_score(Linear(), A, sparse.csr_array(B), w) == pytest.approx(f1)
     assert decoded_score(Tanimoto(), sets[0], as_items(sets[1]), w) == pytest.approx(f1)
     assert decoded_score(Linear(), 2 * A, 2 * B) == pytest.approx(r2_score(A, B))
+    assert decoded_score(Linear(), 2.0 * A - 1, 2.0 * B - 1, w) == pytest.approx(f1)
+    for flat in np.c_[A, np.full(20, 0.1)], np.c_[B, np.full(20, 0.1)], np.c_[B, np.ones(20)]:
+        truth = np.c_[A, np.full(20, 0.1)]
+        expected = (4 * r2_score(A, flat[:, :4], sample_weight=w) + (flat[0, 4] == 0.1)) / 5
+        assert decoded_score(Linear(), truth, flat, w) == pytest.approx(expected)
     assert decoded_score(Linear(), list(map(tuple, A)), B, w) == pytest.approx(f1)
     assert decoded_score(2.0 * Precomputed(np.eye(9)), [1, 8], np.array([1, 7])) == 0.5
 

@@ -24,9 +24,8 @@ from kernelthesis._core.checks import (
 )
 from .._core.linalg import batches, matmul, outer_gram
 from .._core.rows import Rows, dense
-from kernelthesis.features.decoding import (
-    Decoder,
-    DecodingMixin,
+from ..features.decoding import Decoder, DecodingMixin
+from kernelthesis.features.items import (
     as_items,
     distinct,
     kernel_rows,

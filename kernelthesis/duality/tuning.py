@@ -30,7 +30,7 @@ from .._core.distances import median_distance
 from .._core.linalg import batches, triangular_solve
 from .._core.rows import Rows, dense
 from .regression import OVKRegressor, check_targets
-from ..features.decoding import distinct
+from ..features.items import distinct
 from ..features.landmarks import choose_landmarks
 from ..features.outputs import coordinates, span
 from ..kernels import Kernel, Precomputed

@@ -73,7 +73,7 @@ def _matches(kernel: Kernel, truth: Rows, guess: Rows) -> Array:
     pairs = zip(truth, guess, strict=True)
     matches = np.zeros(len(truth))
     for row, (a, b) in enumerate(pairs):
-        if type(a).__eq__ is object.__eq__ and a is not b:
+        if a is not b and not any("__eq__" in vars(kind) for kind in type(a).__mro__[:-1]):
             square = feature_distances(kernel, truth[[row]], guess[[row]])[0, 0]
             matches[row] = square <= 1e-12 * kernel.diag(truth[[row]])[0]
         else:
