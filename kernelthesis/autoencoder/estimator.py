@@ -27,7 +27,8 @@ from kernelthesis.autoencoder.fit import (
     store_network,
     stored_layers,
 )
-from ..features.decoding import Decoder, decode, distinct_items
+from ..features.decoding import Decoder, decode
+from ..features.items import distinct_items
 from ..features.maps import FeatureMap
 from kernelthesis.kernels import (
     Gaussian,

@@ -25,9 +25,8 @@ from kernelthesis.autoencoder.fit import (
     store_network,
     stored_layers,
 )
-from kernelthesis.features.decoding import (
-    Decoder,
-    DecodingMixin,
+from ..features.decoding import Decoder, DecodingMixin
+from kernelthesis.features.items import (
     as_items,
     distinct_items,
     kernel_rows,
