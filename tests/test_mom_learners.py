@@ -18,9 +18,9 @@ from sklearn.preprocessing import scale
 from sklearn.utils.estimator_checks import check_estimator
 
 from kernelthesis import MoMClassifier, MoMMetricLearner, MoMRanker, MoMRegressor, reference
+from kernelthesis._core import memory
 from kernelthesis.benchmarks import descent
 from kernelthesis.experiments import metric, outliers
-from kernelthesis.mom import block_count
 
 every_learner = pytest.mark.parametrize(
     "learner", [MoMRegressor, MoMClassifier, MoMMetricLearner, MoMRanker]
@@ -292,9 +292,9 @@ def test_impossible_requests_are_refused(monkeypatch):
         MoMClassifier().fit(X, 0 * y)
     with pytest.raises(ValueError, match="Dask"):
         MoMRegressor().fit(da.from_array(X), y)
-    monkeypatch.setattr(block_count, "memory_limit", lambda: 10_000)
+    monkeypatch.setattr(memory, "memory_limit", lambda: 10_000)
     with pytest.raises(ValueError, match=r"GB of memory.*n_blocks"):
-        MoMRanker(n_blocks=1).fit(X, y)
+        MoMRanker(n_blocks=1).fit(*grades(1000))
 
 
 def test_the_outliers_experiment():

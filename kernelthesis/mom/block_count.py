@@ -12,12 +12,15 @@ from abc import ABC, abstractmethod
 from typing import Any
 
 import numpy as np
-from scipy.sparse import issparse
 from sklearn.base import BaseEstimator
 from sklearn.utils import Tags
-from sklearn.utils.validation import check_is_fitted, validate_data
+from sklearn.utils.validation import check_is_fitted
 
-from .._core.checks import check_count, check_number, memory_limit, refuse_dask
+from .._core.checks import check_count, check_number
+from .._core.memory import check_floats
+from .._core.rows import dense
+from ..kernels import Linear
+from ..model.inputs import check_inputs, check_lengths
 from .blocks import partition
 from .descent import Sampler, descend, mom_descent
 from .whitening import Frame, whiten
@@ -107,11 +110,9 @@ def first_block_count(asked: int | None, n: int, most: float, pairwise: bool) ->
                 f"n_blocks={n_blocks} is too many for n_samples={n}; use at most {limit}, or "
                 "None to choose from the data."
             )
-    if pairwise and (needed := 48 * n * (n // n_blocks)) > memory_limit():
-        raise ValueError(
-            f"The pairs within blocks of {n // n_blocks:,} rows need about {needed / 1e9:,.1f} "
-            f"GB of memory, more than this process may use. Set n_blocks={n // 32}, say."
-        )
+    if pairwise:
+        what = f"Pairing the rows within blocks of {n // n_blocks:,}"
+        check_floats(6 * n * (n // n_blocks), what, f"Set n_blocks={n // 32}, say")
     return n_blocks
 
 # %% ../../nbs/3_median_of_means/08_block_count.ipynb #6b47699a
@@ -133,16 +134,17 @@ class MoMEstimator(BaseEstimator):
         tags.target_tags.required = True
         return tags
 
-    def _training_data(self, X: Any, y: Any, **options: Any) -> tuple[Array, Any]:
-        refuse_dask(type(self).__name__, X, y)
-        X, y = validate_data(self, X, y, accept_sparse="csr", dtype=np.float64, **options)
-        X, y = (each.toarray() if issparse(each) else each for each in (X, y))
-        return np.ascontiguousarray(X), y
+    def _training_rows(self, X: Any, y: Any) -> Array:
+        rows = check_inputs(self, X, Linear())
+        check_lengths(rows, y)
+        if self._pairwise and len(y) < 2:
+            raise ValueError("X has 1 sample, which makes no pair; give at least 2.")
+        check_floats(8 * math.prod(rows.shape), "Whitening X", "Keep fewer columns or rows")
+        return np.ascontiguousarray(dense(rows))
 
     def _new_data(self, X: Any) -> Any:
         check_is_fitted(self)
-        refuse_dask(type(self).__name__, X)
-        return validate_data(self, X, accept_sparse="csr", dtype=np.float64, reset=False)
+        return check_inputs(self, X, Linear(), like=self.alpha_)
 
     def _prepare(self, X: Array, most: float, **options: Any) -> tuple[Frame, int]:
         """Return the whitened rows, and `n_blocks` or else the pilot's count, at most `most`."""

@@ -14,8 +14,9 @@ from numpy.typing import ArrayLike
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 
 from .._core.checks import check_count
+from ..model.estimator import estimator
 from .block_count import MoMEstimator, Problem
-from .classification import encode_classes
+from .classification import encode_classes, read_labels
 from .whitening import Frame
 from ..solution import Array, Indices
 
@@ -71,6 +72,7 @@ def tied_share(sizes: Indices) -> float:
     return int(sizes @ (sizes - 1)) / (n * (n - 1))
 
 # %% ../../nbs/3_median_of_means/11_metric_learning.ipynb #54629b2d
+@estimator
 class MoMMetricLearner(ClassNamePrefixFeaturesOutMixin, TransformerMixin, MoMEstimator):
     """A Mahalanobis distance, learnt from class labels, that survives corrupted rows.
 
@@ -155,8 +157,8 @@ class MoMMetricLearner(ClassNamePrefixFeaturesOutMixin, TransformerMixin, MoMEst
 
     def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
         """Fit to `X`, of shape (n, n_features), and the class labels `y`, of shape (n,)."""
-        rows, targets = self._training_data(X, y, ensure_min_samples=2)
-        _, labels, sizes = encode_classes(targets)
+        _, labels, sizes = encode_classes(read_labels(y, type(self).__name__))
+        rows = self._training_rows(X, labels)
         d = rows.shape[1]
         size = d if self.n_components is None else check_count("n_components", self.n_components)
         if size > d:

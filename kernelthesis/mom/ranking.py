@@ -13,10 +13,11 @@ from numpy.typing import ArrayLike
 from scipy.special import expit
 from scipy.stats import kendalltau
 from sklearn.utils import check_consistent_length, column_or_1d
-from sklearn.utils.validation import check_array
 
-from .._core.checks import check_weights, is_dask
+from .._core.checks import check_weights, refuse_dask
 from .._core.linalg import batches
+from ..model.estimator import estimator
+from ..model.inputs import check_targets
 from .block_count import MoMEstimator, Problem
 from .metric_learning import most_pair_blocks, tied_share
 from .whitening import Frame, typical_size
@@ -79,20 +80,19 @@ def weighted_concordance(y: Array, scores: Array, weights: Array) -> float:
     return right / total
 
 # %% ../../nbs/3_median_of_means/12_ranking.ipynb #c31bd1fb
-def _grades(y: Any) -> Any:
+def _grades(y: Any, who: str) -> Array:
     """Return an ordered categorical as positions in its order, and numbers as they are."""
-    if y is None or is_dask(y):
-        return y  # refused later, by name
+    refuse_dask(who, y)
     if getattr(getattr(y, "dtype", None), "ordered", False):
-        positions = y.dtype.categories.get_indexer(y)
-        return np.where(positions < 0, np.nan, positions)
-    if any(isinstance(label, str) for label in np.asarray(y).flat[:1]):
+        y = np.ma.masked_less(y.dtype.categories.get_indexer(y), 0)
+    elif any(isinstance(label, str) for label in np.asarray(y).flat[:1]):
         raise ValueError(
             "y holds text, which has no order; give numbers or an ordered categorical."
         )
-    return y
+    return column_or_1d(check_targets(y, who), warn=True)
 
 # %% ../../nbs/3_median_of_means/12_ranking.ipynb #5dcbc8ad
+@estimator
 class MoMRanker(MoMEstimator):
     """A linear score that orders rows as `y` does, and survives corrupted rows.
 
@@ -166,8 +166,8 @@ class MoMRanker(MoMEstimator):
 
     def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
         """Fit to `X`, of shape (n, n_features), and `y`, of shape (n,), where larger is better."""
-        rows, targets = self._training_data(X, _grades(y), y_numeric=True, ensure_min_samples=2)
-        targets = check_array(targets, ensure_2d=False, input_name="y")
+        targets = _grades(y, type(self).__name__)
+        rows = self._training_rows(X, targets)
         _, ranks, sizes = np.unique(targets, return_inverse=True, return_counts=True)
         most = most_pair_blocks(sizes, 1 - tied_share(sizes)) if len(sizes) > 1 else 1
         frame, n_blocks = self._prepare(rows, most, curvature=0.1)
@@ -184,7 +184,7 @@ class MoMRanker(MoMEstimator):
         With `sample_weight`, a pair counts for the product of its rows' weights.
         """
         scores = self.predict(X)
-        targets = column_or_1d(check_array(_grades(y), ensure_2d=False, input_name="y"))
+        targets = _grades(y, "score")
         check_consistent_length(scores, targets)
         if sample_weight is None:
             return concordance(targets, scores)

@@ -13,9 +13,10 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import MultiOutputMixin, RegressorMixin
-from sklearn.utils import check_array
 
 from .._core.checks import check_choice
+from ..model.estimator import estimator
+from ..model.inputs import check_targets, column_names, r2
 from .block_count import MoMEstimator, Problem, pilot_fit
 from .whitening import Frame, standardise
 from ..solution import Array, Indices
@@ -76,6 +77,7 @@ def overwhelming_share(problem: LeastSquares, u: Array, rng: np.random.Generator
     return share if bent and share > 1 / 8 else 0.0
 
 # %% ../../nbs/3_median_of_means/09_regression.ipynb #39932fdb
+@estimator
 class MoMRegressor(MultiOutputMixin, RegressorMixin, MoMEstimator):
     """Linear regression that survives outliers in both `X` and `y`.
 
@@ -154,8 +156,8 @@ class MoMRegressor(MultiOutputMixin, RegressorMixin, MoMEstimator):
 
     def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
         """Fit to `X`, of shape (n, n_features), and `y`, of shape (n,) or (n, n_outputs)."""
-        rows, targets = self._training_data(X, y, multi_output=True, y_numeric=True)
-        targets = check_array(targets, ensure_2d=False, dtype=np.float64, input_name="y")
+        targets = check_targets(y, type(self).__name__)
+        rows = self._training_rows(X, targets)
         centred = check_choice("fit_intercept", self.fit_intercept, (True, False))
         frame, n_blocks = self._prepare(rows, len(rows), centred=centred)
         Y, centre, scale = standardise(targets.reshape(len(rows), -1), centred)
@@ -172,6 +174,7 @@ class MoMRegressor(MultiOutputMixin, RegressorMixin, MoMEstimator):
             )
         coef, intercept = problem.original(u * scale)
         self.coef_, self.intercept_ = coef, intercept + centre
+        self._output_names = column_names(y)
         if targets.ndim == 1:
             self.coef_, self.intercept_ = self.coef_[0], self.intercept_[0]
         return self
@@ -179,3 +182,7 @@ class MoMRegressor(MultiOutputMixin, RegressorMixin, MoMEstimator):
     def predict(self, X: ArrayLike) -> Array:
         """Return the predictions, with as many dimensions as `y` had."""
         return self._new_data(X) @ self.coef_.T + self.intercept_
+
+    def score(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
+        """Return R², averaged over the outputs. The columns of a frame are matched by name."""
+        return r2(self, self.predict(X), y, sample_weight)

@@ -14,11 +14,15 @@ from typing import Any, Self
 
 import numpy as np
 from sklearn.base import clone, is_classifier
-from sklearn.model_selection import check_cv, cross_validate
-from sklearn.utils import Tags, check_consistent_length, get_tags
+from sklearn.model_selection import check_cv
+from sklearn.utils import Tags, _safe_indexing, get_tags, indexable
+from sklearn.utils.parallel import Parallel, delayed
 
 from .._core.checks import check_choice, check_count, check_number, refuse_dask
+from .._core.rows import as_rows
 from .._core.wrapper import Wrapper, if_inner_has
+from ..model.estimator import estimator
+from ..model.inputs import column_names, in_training_order
 from .blocks import partition
 from .means import as_numbers
 from .pairs import pair_means
@@ -128,20 +132,20 @@ Fold = tuple[Any, list[Any]]  # the held-out targets, and each candidate's outpu
 def _held_out(
     estimators: Sequence[Any], X: Any, y: Any, splits: list[Any], referee: _Referee, verbose: bool
 ) -> list[Fold]:
-    labels = np.asarray(y)
-    outputs = []
+    (X, y), labels, outputs = indexable(X, y), np.asarray(y), []
 
-    def record(model: Any, X_test: Any, _: Any) -> float:
-        outputs.append(referee.output(model, X_test, labels))
-        bar.update()
-        return 0.0
+    def held_out(model: Any, train: Any, test: Any) -> Any:
+        seen, unseen = (_safe_indexing(X, rows) for rows in (train, test))
+        if get_tags(model).input_tags.pairwise:
+            seen, unseen = (_safe_indexing(rows, train, axis=1) for rows in (seen, unseen))
+        return referee.output(model.fit(seen, _safe_indexing(y, train)), unseen, labels)
 
-    # As a scorer, `record` gets the held-out rows of any container, precomputed kernels included.
-    with progress(len(estimators) * len(splits), "fits", verbose) as bar:
-        for estimator in estimators:
-            cross_validate(estimator, X, y, cv=splits, scoring=record, error_score="raise")
+    with progress(len(estimators), "candidates", verbose) as bar:
+        for model in estimators:
+            outputs.append(Parallel()(delayed(held_out)(clone(model), *split) for split in splits))
+            bar.update()
     targets = np.unique(labels, return_inverse=True)[1] if referee.loss is _log else labels
-    return [(targets[test], outputs[k :: len(splits)]) for k, (_, test) in enumerate(splits)]
+    return [(targets[test], fold) for (_, test), *fold in zip(splits, *outputs, strict=True)]
 
 
 def _gaps(mine: Any, outputs: list[Any], labels: bool) -> Array:
@@ -212,7 +216,7 @@ def _check_inputs(search: Any, X: Any, y: Any) -> None:
     if not (
         isinstance(estimators, list | tuple)
         and estimators
-        and all(hasattr(estimator, "fit") for estimator in estimators)
+        and all(hasattr(model, "fit") for model in estimators)
     ):
         raise ValueError(
             f"estimators must be a list of at least one estimator; got {estimators!r}."
@@ -223,9 +227,9 @@ def _check_inputs(search: Any, X: Any, y: Any) -> None:
         check_number("threshold", search.threshold, at_least=0)
     if y is None:
         raise ValueError("TournamentSearch requires y to be passed, but the target y is None.")
-    check_consistent_length(X, y)
-    if np.asarray(y).dtype.kind == "f":
-        as_numbers("y", y)
+    as_rows(y if np.iterable(y) else np.asarray(y), "y")
+    if np.ma.is_masked(X):  # a candidate might read the values under the mask
+        raise ValueError("X has masked values; write X.filled(np.nan), or drop those rows.")
 
 
 def _choose_referee(loss: Any, pairwise: bool, response_method: str | None) -> _Referee:
@@ -246,39 +250,8 @@ def _split(cv: Any, X: Any, y: Any, groups: Any, stratify: bool, rng: Any) -> li
     return list(splitter.split(X, y, groups))
 
 # %% ../../nbs/3_median_of_means/05_tournament.ipynb #ef853815
-class _ActsAsWinner(Wrapper):
-    """Hands every use of a fitted search to its `best_estimator_`."""
-
-    _inner_name = "best_estimator_"
-
-    def _candidates(self) -> Sequence[Any]:
-        return self.estimators
-
-    @if_inner_has("transform")
-    def fit_transform(self, X: Any, y: Any, groups: Any = None) -> Any:
-        """Hold the tournament, and transform `X` with the winner."""
-        return self.fit(X, y, groups).transform(X)
-
-    @if_inner_has("score")
-    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """Return the winner's own score, which is not robust."""
-        weights = {} if sample_weight is None else {"sample_weight": sample_weight}
-        return self._inner().score(X, y, **weights)
-
-    def __sklearn_tags__(self) -> Tags:
-        tags = super().__sklearn_tags__()
-        theirs = [get_tags(estimator) for estimator in self.estimators]
-        for name in ("estimator_type", "classifier_tags", "regressor_tags", "transformer_tags"):
-            if theirs and all(getattr(other, name) for other in theirs):
-                setattr(tags, name, getattr(theirs[0], name))
-        for name in ("pairwise", "sparse", "allow_nan"):
-            setattr(tags.input_tags, name, all(getattr(t.input_tags, name) for t in theirs))
-        tags.target_tags.multi_output = all(t.target_tags.multi_output for t in theirs)
-        tags.target_tags.required = True
-        return tags
-
-# %% ../../nbs/3_median_of_means/05_tournament.ipynb #08629cf4
-class TournamentSearch(_ActsAsWinner):
+@estimator
+class TournamentSearch(Wrapper):
     """Choose among estimators by matches that outliers in the held-out rows cannot swing.
 
     A match between two candidates is the median, over blocks of held-out rows, of the difference
@@ -346,6 +319,8 @@ class TournamentSearch(_ActsAsWinner):
     RANSACRegressor(random_state=0)
     """
 
+    _inner_name = "best_estimator_"
+
     def __init__(
         self,
         estimators: Sequence[Any],
@@ -386,4 +361,33 @@ class TournamentSearch(_ActsAsWinner):
         self.best_index_, self.champions_ = pick_winner(self.matches_, self.played_, risks.mean(0))
 
         self.best_estimator_ = clone(self.estimators[self.best_index_]).fit(X, y)
+        self._output_names = column_names(y)
         return self
+
+    def _candidates(self) -> Sequence[Any]:
+        return self.estimators
+
+    @if_inner_has("transform")
+    def fit_transform(self, X: Any, y: Any, groups: Any = None) -> Any:
+        """Hold the tournament, and transform `X` with the winner."""
+        return self.fit(X, y, groups).transform(X)
+
+    @if_inner_has("score")
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """Return the winner's own score, which is not robust."""
+        weights = {} if sample_weight is None else {"sample_weight": sample_weight}
+        if (names := column_names(y)) != (trained := getattr(self, "_output_names", None)):
+            y = in_training_order(np.asarray(y), names, trained)
+        return self._inner().score(X, y, **weights)
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        theirs = [get_tags(model) for model in self.estimators]
+        for name in ("estimator_type", "classifier_tags", "regressor_tags", "transformer_tags"):
+            if theirs and all(getattr(other, name) for other in theirs):
+                setattr(tags, name, getattr(theirs[0], name))
+        for name in ("pairwise", "sparse", "allow_nan"):
+            setattr(tags.input_tags, name, all(getattr(t.input_tags, name) for t in theirs))
+        tags.target_tags.multi_output = all(t.target_tags.multi_output for t in theirs)
+        tags.target_tags.required = True
+        return tags
