@@ -297,3 +297,32 @@ def test_means_in_any_units(unit, origin):
 
 def test_one_row_gives_no_error_bar():
     assert debias([2.0]).mean([3.0]) == (3, np.inf)
+
+
+def test_a_mask_or_a_missing_cell_is_refused():
+    hidden = np.ma.masked_equal([1, 2, -999], -999)
+    gaps = [hidden, pd.Series([1, 2, None], dtype="Int64"), pd.Series([1, 2, pd.NA], dtype=object)]
+    for gap in gaps:
+        with pytest.raises(ValueError, match="missing"):
+            debias([1, 2, 3]).mean(gap)
+        with pytest.raises(ValueError, match=r"row 2.*missing"):
+            debias(gap)
+    for source in np.ma.array([0, 1, 1], mask=[0, 0, 1]), pd.array([0, 1, None]):
+        with pytest.raises(ValueError, match="source contains"):
+            debias(np.ones((3, 2)), source)
+    assert debias(np.ma.array([1, 2, 2])).mean(np.ma.array([0, 4, 4]))[0] == 2
+
+
+@pytest.mark.parametrize("library", ["pyarrow", "polars"])
+def test_other_tables_keep_their_names(library):
+    library = pytest.importorskip(library)
+    table = getattr(library, "DataFrame", None) or library.table
+    z, bias, source = windows([(0, 0.6), (0.4, 1)], [300, 700])
+    rows = table({"z": z, "high": z > 0.5, "source": np.array(["b", "a"])[source]})
+    result = debias(table({"b": bias[:, 0], "a": 1.0 * bias[:, 1]}), rows["source"])
+    expected = debias(bias, source)
+    assert result.samples == ("b", "a")
+    assert_allclose(result.mean(rows["z"]), expected.mean(z))
+    assert_allclose(result.mean(rows.select(["z", "high"])), expected.mean(np.c_[z, z > 0.5]))
+    with pytest.raises(ValueError, match="missing"):
+        debias([1, 2]).mean(table({"z": [True, None]})["z"])

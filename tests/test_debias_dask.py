@@ -9,7 +9,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 from kernelthesis import debias
-from kernelthesis.bias.rows import DaskRows
+from kernelthesis.bias.rows import Rows
 
 da = pytest.importorskip("dask.array")
 distributed = pytest.importorskip("distributed")
@@ -109,7 +109,7 @@ def test_refusals_name_the_row_and_the_groups(cluster):
 
 def test_losing_a_worker_changes_nothing(cluster, problem, monkeypatch):
     _, log_bias, source = problem
-    expand, calls = DaskRows.expand, []
+    expand, calls = Rows.expand, []
 
     def restart_a_worker_midway(rows, *arguments):
         calls.append(arguments)
@@ -118,7 +118,7 @@ def test_losing_a_worker_changes_nothing(cluster, problem, monkeypatch):
             cluster.restart_workers([max(held, key=lambda worker: len(held[worker]))])
         return expand(rows, *arguments)
 
-    monkeypatch.setattr(DaskRows, "expand", restart_a_worker_midway)
+    monkeypatch.setattr(Rows, "expand", restart_a_worker_midway)
     # Built by a task, so that the scheduler can build a lost chunk again.
     result = debias(da.from_array(log_bias, (3000, 3)) + 0.0, source, log=True)
     assert len(calls) > 2
@@ -142,3 +142,63 @@ def test_mostly_empty_chunks(problem):
     with pytest.importorskip("dask").config.set(scheduler="synchronous"):
         result = debias(da.from_array(log_bias, (rows, 3)), da.from_array(source, (rows,)), True)
         assert_same(result, debias(log_bias, source, log=True), da.from_array(z, (rows,)), z)
+
+
+def shuffled_frames(problem, method):
+    dd = pytest.importorskip("dask.dataframe")
+    z, log_bias, source = problem
+    frame = pd.DataFrame(log_bias, columns=list("abc")).assign(source=source, z=z)
+    frame["key"] = np.random.default_rng(0).integers(500, size=len(z))
+    lazy = dd.from_pandas(frame, npartitions=3)
+    other = dd.from_pandas(pd.DataFrame({"key": range(500), "extra": 1.0}), npartitions=3)
+    merged = lazy.merge(other, on="key", broadcast=False, shuffle_method=method)
+    return [merged] if method == "p2p" else [merged, lazy.shuffle("key", shuffle_method=method)]
+
+
+@pytest.mark.parametrize(("scheduler", "method"), [("threads", "disk"), ("distributed", "p2p")])
+def test_shuffled_and_merged_frames_stay_paired(problem, scheduler, method, cluster):
+    z, log_bias, source = problem
+    expected = debias(log_bias, source, log=True).mean(z)
+    with pytest.importorskip("dask").config.set(scheduler=scheduler):
+        for frame in shuffled_frames(problem, method):
+            result = debias(frame[list("abc")], frame["source"], log=True)
+            assert_allclose(result.mean(frame["z"]), expected, rtol=1e-7)
+            for elsewhere in z, frame["z"].to_dask_array():
+                with pytest.raises(ValueError, match=r"values cannot be paired.*persist"):
+                    result.mean(elsewhere)
+        with pytest.raises(ValueError, match="source cannot be paired"):
+            debias(frame[list("abc")], source, log=True)
+        frame = frame.persist()
+        result = debias(frame[list("abc")], frame["source"].compute(), log=True)
+        assert_allclose(result.mean(frame["z"].compute()), expected, rtol=1e-7)
+
+
+@pytest.mark.parametrize("dtype", ["bool", "boolean", "Int64", "Float64", "int8[pyarrow]"])
+def test_columns_of_any_numeric_type(problem, dtype):
+    pytest.importorskip("pyarrow")
+    dd = pytest.importorskip("dask.dataframe")
+    z = problem[0][::50]
+    frame = pd.DataFrame({"bias": np.exp(z / 9), "high": pd.Series(z > 0).astype(dtype)})
+    with pytest.importorskip("dask").config.set(scheduler="synchronous"):
+        lazy = dd.from_pandas(frame, npartitions=2)
+        result = debias(lazy["bias"])
+        assert_allclose(result.mean(lazy["high"]), debias(frame["bias"]).mean(z > 0))
+        if dtype != "bool":
+            with pytest.raises(ValueError, match="missing"):
+                result.mean(lazy["high"].where(lazy["bias"] > 1))
+
+
+def test_a_result_outlives_its_cluster(problem):
+    z, log_bias, source = problem
+    options = {"processes": False, "n_workers": 1, "protocol": "tcp", "host": "127.0.0.1"}
+    quiet = {"dashboard": False, "dashboard_address": "127.0.0.1:0"}
+    lazy = da.from_array(log_bias, (6000, 3))
+    with distributed.Client(**options, dashboard_address=None, scheduler_kwargs=quiet):
+        result, held = debias(lazy, source, log=True), debias(lazy.persist(), source, log=True)
+    expected = debias(log_bias, source, log=True)
+    with pytest.importorskip("dask").config.set(scheduler="synchronous"):
+        assert_same(pickle.loads(pickle.dumps(result)), expected, z, z)
+        # Persisted rows went with the cluster, and what was computed from them stays.
+        held = pickle.loads(pickle.dumps(held))
+        assert_allclose(held.log_normalizers, expected.log_normalizers)
+        assert_allclose(held.overlap, expected.overlap)

@@ -325,3 +325,19 @@ def test_a_transformer_keeps_its_column_names():
     pipeline = clone(make_pipeline(scaler).set_output(transform="pandas"))
     assert_allclose(pipeline.fit_transform(X)["length"], [-1, 0, 2, 2])
     assert pipeline.get_feature_names_out().tolist() == ["length"]
+
+
+def test_a_failed_refit_changes_nothing(study):
+    X, y, source = study
+    model = DebiasedEstimator(Ridge(), BIASES).fit(*study)
+    before = model.predict(X), model.score_weights(X, y)
+    with pytest.raises(ValueError, match="NaN"):
+        model.fit(np.full_like(X, np.nan)[60:], y[60:], source[60:])
+    assert_allclose([model.predict(X), model.score_weights(X, y)], before)
+
+
+def test_a_masked_bias_is_missing(study):
+    X, y, _ = study
+    model = DebiasedEstimator(Ridge(), [lambda X, y: np.ma.masked_greater(np.exp(y), 5)])
+    with pytest.raises(ValueError, match="missing"):
+        model.fit(X, y)

@@ -24,7 +24,8 @@ from sklearn.utils.validation import check_is_fitted, has_fit_parameter
 
 from .._core.checks import check_number, check_weights, refuse_dask
 from .._core.wrapper import Wrapper, if_inner_has
-from .weights import check_biases, debias
+from .weights import check_biases, debias, read_numbers
+from ..model.estimator import estimator
 from ..solution import Array
 
 # %% ../../nbs/4_sample_bias/06_estimator.ipynb #885586ae
@@ -114,13 +115,12 @@ def _bias_matrix(functions: dict[Hashable, BiasFunction], X: Any, y: Any) -> Arr
         raise ValueError("X has 0 rows; give at least one.")
     bias = np.empty((n, len(functions)))
     for k, (name, function) in enumerate(functions.items()):
-        column = np.asarray(function(X, y), dtype=float)
-        if column.shape not in [(), (n,), (n, 1)]:
+        if (shape := np.shape(column := function(X, y))) not in [(), (n,), (n, 1)]:
             raise ValueError(
-                f"bias_functions[{name!r}] returned the shape {column.shape}; return one number "
+                f"bias_functions[{name!r}] returned the shape {shape}; return one number "
                 f"for each of the {n} rows of X, or a constant."
             )
-        bias[:, k] = column.ravel()
+        bias[:, k] = read_numbers(column if shape else [column], "bias").ravel()
     return bias
 
 
@@ -139,6 +139,7 @@ def _as_array(data: Any) -> Any:
     return data
 
 # %% ../../nbs/4_sample_bias/06_estimator.ipynb #b6261124
+@estimator
 class DebiasedEstimator(Wrapper):
     """Fit an estimator for the population, from samples that were drawn with known biases.
 
