@@ -114,6 +114,7 @@ def fit_and_check(model, X, Y, weights):
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("error")
         warnings.simplefilter("always", ConvergenceWarning)
+        warnings.filterwarnings("ignore", "The model is a constant")  # true, and still optimal
         predictions = model.fit(X, Y, sample_weight=weights).predict(X)
     assert np.isfinite(predictions).all() and np.isfinite(model.robust_weights_).all()
     assert not model.dual_coef_[weights == 0].any()

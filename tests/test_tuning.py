@@ -328,7 +328,7 @@ def test_an_unfinished_search_warns():
         ({"cv": []}, "no fold"),
         ({"cv": GroupKFold(2)}, "groups"),
         ({"landmarks": 0}, "landmarks"),
-        ({"landmarks": 5, "operator": SumOfSeparable([("rbf", None)])}, "takes no landmarks"),
+        ({"landmarks": 5, "operator": SumOfSeparable([("rbf", None)] * 2)}, "takes no landmarks"),
     ],
 )
 def test_impossible_parameters_are_named(options, message):

@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.interpolate import PchipInterpolator
 from scipy.linalg import qr, svd
-from sklearn.base import RegressorMixin
+from sklearn.base import BaseEstimator, RegressorMixin
 from sklearn.metrics import r2_score
 from sklearn.utils import check_array
 from sklearn.utils.validation import check_is_fitted
@@ -21,9 +21,12 @@ from .._core.checks import check_choice, check_count, check_weights, refuse_dask
 from .._core.distances import median_distance
 from .._core.linalg import matmul, row_norms, weighted_median
 from .._core.rows import dense
-from .regression import OVKRegressor
 from ..kernels import quadrature_weights
-from ..model.fit import DualEstimator, check_lengths, resolve_loss
+from ..model.estimator import estimator
+from ..model.expansion import Expansion, expansion_tags, new_inputs, training_inputs
+from ..model.fit import fit_expansion
+from ..model.inputs import check_lengths
+from ..model.settings import Settings
 from ..operators import Separable
 from ..solution import Array
 
@@ -171,7 +174,7 @@ def _check_new_grid(times: ArrayLike, grid: Array) -> Array:
 # %% ../../nbs/1_duality/08_functional.ipynb #bce28b1c
 def _check_inputs(model: Any, X: Any) -> Any:
     refuse_dask(type(model).__name__, X)
-    if model._input_kernel().takes_vectors and not model._precomputed:
+    if (kernel := Settings.of(model).input_kernel).takes_vectors and not kernel._pairwise:
         _check_curves(X := _listed(X), "X")
     return X
 
@@ -186,7 +189,8 @@ def _choose_basis(model: Any, Y: Array, root: Array, weights: Array) -> tuple[Ar
     return *eigenbasis(functions * root, n_basis), n_basis
 
 # %% ../../nbs/1_duality/08_functional.ipynb #bf39e0c5
-class FunctionalRegressor(RegressorMixin, DualEstimator):
+@estimator
+class FunctionalRegressor(RegressorMixin, BaseEstimator):
     """Kernel regression to sampled curves, under any radial loss.
 
     Minimises ``Σᵢ sᵢ·f(‖h(xᵢ) + b − yᵢ‖) + (alpha/2)·Σⱼ ‖hⱼ‖²/λⱼ`` over the functions
@@ -276,23 +280,19 @@ class FunctionalRegressor(RegressorMixin, DualEstimator):
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Fit inputs X to the curves y, of shape (n_samples, n_points)."""
-        X, y = self._training_inputs(_check_inputs(self, X)), _check_outputs(y, type(self).__name__)
+        X = training_inputs(self, _check_inputs(self, X), Settings.of(self))
+        y = _check_outputs(y, type(self).__name__)
         check_lengths(X, y)
         weights, Y = check_weights(sample_weight, len(y)), y.reshape(len(y), -1)
-        intercept = check_choice("fit_intercept", self.fit_intercept, (True, False))
         self.grid_ = np.linspace(0, 1, Y.shape[1]) if self.grid is None else _as_times(self.grid)
         root = np.sqrt(_quadrature(self.grid_, Y.shape[1]))
         Y = Y * root
         self.eigenvalues_, basis, self._n_waves = _choose_basis(self, Y, root, weights)
-        V, frame = curve_coordinates(Y, basis, weights, intercept)
-        loss = resolve_loss(self.loss, V, weights, median_distance(Y, weights))
+        V, frame = curve_coordinates(Y, basis, weights, self.fit_intercept)
         A = np.diag(np.pad(self.eigenvalues_, (0, V.shape[1] - len(basis))))
-        core = OVKRegressor(**{name: getattr(self, name) for name in OVKRegressor().get_params()})
-        self._adopt(core.set_params(loss=loss, operator=Separable(A)).fit(X, V, weights))
-
-        coef = self.dual_coef_[:, : len(basis)]
-        if self.landmarks is None:  # a landmark model's coefficients already include A
-            coef = coef * self.eigenvalues_
+        settings = Settings.of(self, operator=Separable(A), spread=median_distance(Y, weights))
+        vars(self).update(fit_expansion(X, V, weights, settings).attributes(None))
+        coef = self.dual_coef_[:, : len(basis)] * self.eigenvalues_
         self.basis_, self.operator_ = basis / root, None
         self.dual_coef_ = matmul(coef, self.basis_).reshape(-1, *y.shape[1:])
         self.intercept_ = (self.intercept_[: len(frame)] @ frame / root).reshape(y.shape[1:])
@@ -301,7 +301,7 @@ class FunctionalRegressor(RegressorMixin, DualEstimator):
     def predict(self, X: Any, grid: ArrayLike | None = None) -> Array:
         """Return one curve for each row of X, on the training grid or at the times in `grid`."""
         check_is_fitted(self, "basis_")
-        curves = self._predict_coordinates(_check_inputs(self, X))
+        curves = Expansion.of(self).predict(new_inputs(self, _check_inputs(self, X)))
         if grid is None:
             return curves.reshape(-1, *self.dual_coef_.shape[1:])
         return _resample(self, curves, _check_new_grid(grid, self.grid_))
@@ -314,3 +314,6 @@ class FunctionalRegressor(RegressorMixin, DualEstimator):
         return float(
             r2_score(y * root, predicted * root, sample_weight=s, multioutput="variance_weighted")
         )
+
+    def __sklearn_tags__(self) -> Any:
+        return expansion_tags(super().__sklearn_tags__(), self.kernel)

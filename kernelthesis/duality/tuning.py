@@ -6,230 +6,26 @@
 __all__ = ['OVKRegressorCV']
 
 # %% ../../nbs/1_duality/10_tuning.ipynb #867fd7d0
-import warnings
-from collections.abc import Callable
-from functools import partial, reduce
-from numbers import Integral
-from operator import add
 from typing import Any, Self
 
-import numpy as np
-from sklearn import get_config
-from sklearn.exceptions import ConvergenceWarning
-from sklearn.model_selection import GroupKFold, PredefinedSplit, check_cv
-
-from kernelthesis._core.checks import (
-    check_choice,
-    check_count,
-    check_memory,
-    check_number,
-    check_weights,
-    refuse_dask,
+from .._core.checks import refuse_dask
+from .regression import OVKRegressor
+from ..model.estimator import estimator
+from ..model.expansion import training_inputs
+from ..model.fit import fit_expansion
+from ..model.inputs import check_lengths, check_targets, column_names, observed_weights
+from ..model.settings import Settings
+from ..selection.folds import plan_split
+from kernelthesis.selection.search import (
+    any_kernel,
+    distance_judge,
+    search,
+    search_attributes,
+    winner,
 )
-from .._core.distances import median_distance
-from .._core.linalg import batches, triangular_solve
-from .._core.rows import Rows, dense
-from .regression import OVKRegressor, check_targets
-from ..features.items import distinct
-from ..features.landmarks import choose_landmarks
-from ..features.outputs import coordinates, span
-from ..kernels import Kernel, Precomputed
-from ..losses import LOSS_NAMES, Power, RadialLoss, as_radial_loss
-from ..model.fit import check_lengths, resolve_loss
-from ..operators import Separable, SumOfSeparable, separable_terms, term_kernels
-from ..selection.held_out import DenseDesign, Design, LandmarkDesign, Validator
-from ..selection.search import Search, Trial, narrowed, open_gammas
-from ..solution import Array, Indices, progress
 
 # %% ../../nbs/1_duality/10_tuning.ipynb #559b4bd6
-def _as_list(name: str, value: Any) -> list[Any]:
-    values = list(value) if isinstance(value, list | tuple) else [value]
-    if not values:
-        raise ValueError(f"{name} is an empty list; give at least one {name}.")
-    return values
-
-
-def _check_alphas(alphas: Any) -> Array | None:
-    if alphas is None:
-        return None
-    if np.ndim(alphas) != 1 or not len(alphas):
-        raise ValueError(f"alphas must be a list of positive numbers, or None; got {alphas!r}.")
-    return np.unique([check_number("Each of alphas", alpha, above=0) for alpha in alphas])
-
-
-def _check_criterion(criterion: Any) -> RadialLoss:
-    if not isinstance(criterion, RadialLoss):
-        names = ["distance", *(k for k, kind in LOSS_NAMES.items() if issubclass(kind, RadialLoss))]
-        check_choice("criterion, unless a radial loss,", criterion, names)
-    return Power(p=1) if criterion == "distance" else as_radial_loss(criterion)
-
-
-def _folds(cv: Any, X: Rows, y: Array, groups: Any, rows: Indices) -> list[tuple[Indices, Indices]]:
-    """Split all the data, and return each fold as positions within `rows`."""
-    if groups is not None and (cv is None or isinstance(cv, Integral)):
-        if (n_groups := len(np.unique(groups))) < 2:
-            raise ValueError("groups has one value, so no group can be left out; give two or more.")
-        cv = GroupKFold(min(5, n_groups) if cv is None else cv)
-    position = np.full(len(y), -1)
-    position[rows] = np.arange(len(rows))
-    folds = []
-    for parts in check_cv(cv).split(X, y, groups):
-        train, test = (kept[kept >= 0] for kept in (position[part] for part in parts))
-        if len(train) and len(test):
-            folds.append((train, test))
-    if not folds:
-        raise ValueError(
-            "cv gave no fold with rows of positive weight on both sides. If it is a generator, "
-            "an earlier fit has used it up: pass a list or a splitter."
-        )
-    return folds
-
-# %% ../../nbs/1_duality/10_tuning.ipynb #40fbfdd9
-def _first_alike(K: Rows, rows: Indices) -> Indices:
-    """Return the first of `rows` with the same features as each, as far as a Gram matrix shows."""
-    norms, first = K.diagonal()[rows], np.empty_like(rows)
-    for block in batches(len(rows), 4 * len(rows)):
-        products = dense(K[np.ix_(rows[block], rows)])
-        first[block] = np.argmax(2 * products >= (1 - 1e-13) * (norms[block, None] + norms), axis=1)
-    return first
-
-
-def _merge_copies(X: Rows, y: Array, s: Array, rows: Indices, gram: bool) -> tuple[Indices, Array]:
-    """Return one of `rows` for each distinct pair (x, y), sorted by y, and the weights of these."""
-    outputs, inputs = distinct(y[rows])[1], np.zeros_like(rows)
-    if (tied := np.bincount(outputs)[outputs] > 1).any():
-        inputs[tied] = _first_alike(X, rows[tied]) if gram else distinct(X[rows[tied]])[1]
-    first, position = distinct(np.column_stack([outputs, inputs]))
-    if len(first) == 1:  # nothing would be left to fit
-        return rows, s
-    return rows[first], np.bincount(rows[first][position], s[rows], len(s)).astype(float)
-
-
-def _validation(
-    search: Any, X: Rows, y: Array, s: Array, groups: Any, rows: Indices
-) -> tuple[Indices, Array, list[tuple[Indices, Indices]] | None]:
-    """Return the rows of a search, in order, the weights, and the folds if it needs any."""
-    if search.cv is not None or groups is not None:
-        return rows, s, _folds(search.cv, X, y, groups, rows)
-    rows, s = _merge_copies(X, y, s, rows, search._precomputed)
-    if not isinstance(search.operator, SumOfSeparable):
-        return np.sort(rows), s, None
-    return np.sort(rows), s, list(PredefinedSplit(np.argsort(rows) % 5).split())
-
-# %% ../../nbs/1_duality/10_tuning.ipynb #f5896810
-def _winner(trials: list[Trial]) -> int:
-    """Return the position of the best converged trial. Warn if another looked clearly better."""
-    order = sorted(range(len(trials)), key=lambda at: trials[at].score.error)
-    chosen = next((at for at in order if trials[at].converged), order[0])
-    first, score = trials[order[0]], trials[chosen].score
-    if not trials[chosen].converged or first.score.error < score.error - 0.1 * score.typical:
-        warnings.warn(
-            f"The best candidate's fit stopped with a relative duality gap of {first.gap:.2g}, so "
-            "its error cannot be trusted. The choice may be off: raise max_iter or tol.",
-            ConvergenceWarning,
-            stacklevel=3,
-        )
-    return chosen
-
-# %% ../../nbs/1_duality/10_tuning.ipynb #edf58ca9
-class _Widths:
-    """One model's kernel on the rows of a search, with its open gammas times any power of 2."""
-
-    def __init__(self, model: OVKRegressor, X: Rows, V: Array, s: Array, rows: Indices) -> None:
-        model._resolve(X, V, s, rows, bool(model.fit_intercept))
-        self.model, self.X, self.V, self.rows = model, X, V[rows], rows
-        self.terms = separable_terms(model.kernel_, model.operator_)
-        self.summed = isinstance(model.operator, SumOfSeparable)
-        self.given = term_kernels(model.operator) if self.summed else [model._input_kernel()]
-        self.is_open = not model._precomputed and any(
-            open_gammas(given, kernel)
-            for given, (kernel, _) in zip(self.given, self.terms, strict=True)
-        )
-
-    def _terms(self, width: int) -> list[tuple[Any, Any]]:
-        return [
-            (narrowed(given, kernel, 2.0**width) if self.is_open else kernel, A)
-            for given, (kernel, A) in zip(self.given, self.terms, strict=True)
-        ]
-
-    def settings(self, width: int) -> dict[str, Any]:
-        """Return the `kernel` and `operator` arguments of this width."""
-        terms = self._terms(width)
-        operator = self.model.operator_
-        if self.summed:
-            operator = SumOfSeparable([(kernel, Separable(A)) for kernel, A in terms])
-        return {"kernel": reduce(add, [kernel for kernel, _ in terms]), "operator": operator}
-
-    def design(self, width: int) -> Design:
-        model, X, rows, marks = self.model, self.X, self.rows, self.model.landmarks
-        if marks is None:
-            settings = self.settings(width)
-            model.kernel_, model.operator_ = settings["kernel"], settings["operator"]
-            return DenseDesign(model._gram_terms(X, rows), self.V)
-        ((kernel, A),) = self._terms(width)
-        if model._precomputed:
-            _, anchors, root = span(Precomputed(X[np.ix_(marks, marks)]), np.arange(len(marks)))
-            features = triangular_solve(root, dense(X[np.ix_(rows, marks[anchors])]).T).T
-        else:
-            _, anchors, root = span(kernel, X[marks])
-            features = coordinates(kernel, X[marks[anchors]], root, X[rows])
-        return LandmarkDesign(features, A, self.V)
-
-# %% ../../nbs/1_duality/10_tuning.ipynb #faaecba0
-def _rows_and_landmarks(
-    search: Any, weights: Array, n_outputs: int
-) -> tuple[Indices, Indices | None]:
-    """Return the rows on which `search` judges candidates, and its landmarks if it has any."""
-    rows, summed = np.flatnonzero(weights), isinstance(search.operator, SumOfSeparable)
-    if len(rows) < 2:
-        raise ValueError("Cross-validation needs two rows of positive weight; got 1 sample.")
-    if search.landmarks is None:
-        n_grams = 5 + (3 * len(term_kernels(search.operator)) if summed else 0)
-        check_memory(len(rows), n_grams + 20 * n_outputs / len(rows))
-        return rows, None
-    if summed:
-        raise ValueError("SumOfSeparable takes no landmarks; use Separable, or landmarks=None.")
-    rng = np.random.default_rng(search.random_state)
-    landmarks = choose_landmarks(search.landmarks, len(weights), rng)
-    check_memory(len(landmarks), 12)
-    room = get_config()["working_memory"] * 2**20 // (4 * 8 * len(landmarks))
-    return rows[choose_landmarks(max(int(room), 2 * len(landmarks)), len(rows), rng)], landmarks
-
-
-def _try_all(
-    search: Any,
-    model: Callable[..., OVKRegressor],
-    validator: Validator,
-    data: tuple[Rows, Array, Array, Indices],
-) -> list[tuple[dict[str, Any], Trial]]:
-    """Try each kernel with each loss. Return every trial with its `kernel` and `operator`."""
-    _, V, weights, rows = data
-    spread = median_distance(V[rows], weights[rows]) or float(np.linalg.norm(V[rows[0]])) or 1.0
-    losses = [as_radial_loss(loss) for loss in _as_list("loss", search.loss)]
-    for loss in losses:
-        resolve_loss(loss, V, weights, spread)  # an impossible parameter fails before any work
-    criterion = resolve_loss(_check_criterion(search.criterion), V, weights, spread)
-    alphas, tried = _check_alphas(search.alphas), []
-    with progress(None, "candidates", search.verbose) as bar:
-        for kernel in _as_list("kernel", search.kernel):
-            widths = _Widths(model(kernel=kernel), *data)
-            for loss in losses:
-                walks = Search(validator, criterion, spread, alphas, bar)
-                walks.run(widths.design, widths.is_open, loss)
-                tried += [(widths.settings(trial.width), trial) for trial in walks.trials]
-    return tried
-
-
-def _results(tried: list[tuple[dict[str, Any], Trial]]) -> dict[str, Any]:
-    return {
-        "kernel": [settings["kernel"] for settings, _ in tried],
-        "loss": [trial.loss for _, trial in tried],
-        "alpha": np.array([trial.alpha for _, trial in tried]),
-        "error": np.array([trial.score.error for _, trial in tried]),
-        "dual_gap": np.array([trial.gap for _, trial in tried]),
-    }
-
-# %% ../../nbs/1_duality/10_tuning.ipynb #cba59c36
+@estimator
 class OVKRegressorCV(OVKRegressor):
     """`OVKRegressor` that chooses its own alpha, bandwidth and threshold.
 
@@ -255,9 +51,9 @@ class OVKRegressorCV(OVKRegressor):
     operator : Separable, OutputCovariance or SumOfSeparable, optional
     fit_intercept : bool, default=True
     landmarks : int or array of int, optional
-        As in `OVKRegressor`; all candidates share them. The search holds the rows' features in
-        memory. If they exceed a quarter of scikit-learn's `working_memory`, it uses as many random
-        rows as fit. The final model is fitted on all rows.
+        As in `OVKRegressor`; all candidates share them. The search takes 5,000 random rows, or
+        five for each landmark, within scikit-learn's `working_memory`. The final model is fitted
+        on all rows.
     tol : float, default=1e-6
         The relative duality gap at which each fit stops.
     max_iter : int, default=1000
@@ -314,34 +110,15 @@ class OVKRegressorCV(OVKRegressor):
     def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
         """Search the settings and refit. Rows that share a value of `groups` leave together."""
         refuse_dask(type(self).__name__, X, y, sample_weight, groups)
-        X, y = self._training_inputs(X), check_targets(y, type(self).__name__)
+        settings, names = Settings.of(self), column_names(y)
+        X = training_inputs(self, X, any_kernel(settings))
+        y = check_targets(y, type(self).__name__)
         check_lengths(X, y)
-        weights = check_weights(sample_weight, len(y))
-        options: dict[str, Any] = {
-            "fit_intercept": bool(check_choice("fit_intercept", self.fit_intercept, (True, False))),
-            "tol": check_number("tol", self.tol, at_least=0),
-            "max_iter": check_count("max_iter", self.max_iter),
-        }
-        rows, landmarks = _rows_and_landmarks(self, weights, y[0].size)
-        rows, merged, folds = _validation(self, X, y, weights, groups, rows)
-
-        model = partial(OVKRegressor, operator=self.operator, landmarks=landmarks, **options)
-        # A walk should give up early on a hard candidate, and leave its winner iterations to spare.
-        budget = {"max_iter": -(-self.max_iter // 3)} if self.alphas is None else {}
-        validator = Validator(merged[rows], folds, **options | budget)
-        tried = _try_all(self, model, validator, (X, y.reshape(len(y), -1), merged, rows))
-        settings, best = tried[_winner([trial for _, trial in tried])]
-        self._adopt(model(**settings, loss=best.loss, alpha=best.alpha).fit(X, y, weights))
-        self.alpha_, self.cv_error_ = best.alpha, best.score.error
-        self.cv_results_ = _results(tried)
+        V, weights = y.reshape(len(y), -1), observed_weights(y, sample_weight, names)
+        split = plan_split(X, y, weights, any_kernel(settings), self.cv, groups)
+        judge = distance_judge(self.criterion, V, split, settings)
+        best = winner(trials := search(X, V, split, settings, judge, self.alphas))
+        fitted = fit_expansion(X, V, weights, best.settings)
+        found = fitted.attributes(self.operator, flat=y.ndim == 1) | search_attributes(trials, best)
+        vars(self).update(found, _output_names=names)
         return self
-
-    def _input_kernel(self) -> Kernel:
-        kernels = _as_list("kernel", self.kernel)
-        models = [OVKRegressor(kernel=kernel, operator=self.operator) for kernel in kernels]
-        if not self._precomputed and any(model._precomputed for model in models):
-            raise ValueError(
-                'A list of kernels cannot hold "precomputed". List one Precomputed(gram) for each '
-                "matrix, and pass row numbers as X."
-            )
-        return reduce(add, [model._input_kernel() for model in models])

@@ -11,18 +11,21 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+from scipy.linalg import pinvh
 from sklearn import get_config
 from sklearn.utils import check_array
 
-from .._core.checks import check_memory, is_dask, memory_limit
+from .._core.checks import is_dask
 from .._core.linalg import row_norms
-from .._core.rows import Rows, dense
+from .._core.memory import check_floats, memory_limit
+from .._core.rows import Rows
 from .._core.sweeps import Batch, DaskBatches, LocalBatches, Sums, split, take_rows
 from ..features.landmarks import default_sample
-from ..features.outputs import span
-from ..kernels import Precomputed
-from ..losses import RadialLoss
-from ..operators import OutputCovariance, Separable, resolve_operator
+from ..features.maps import feature_map
+from ..losses import RadialLoss, resolve_loss
+from .expansion import Expansion
+from .settings import Settings
+from ..operators import OutputCovariance, Separable, Term, resolve_terms
 from ..solution import Array, Indices, Solution
 from ..solvers.problem import robust_weights, typical_norm
 from ..solvers.solve import rough_centre
@@ -33,7 +36,8 @@ class LandmarkRows:
     """Training data, wherever it is, with its landmarks and a sample at hand."""
 
     def __init__(self, X: Rows, V: Any, weights: Any, indices: Indices) -> None:
-        check_memory(len(indices), 6)
+        what = f"A fit with {len(indices):,} landmarks"
+        check_floats(6 * len(indices) ** 2, what, "Take fewer landmarks, such as 2,000")
         self.X, self.V, self.weights, self.indices = X, V, weights, indices
         sample = default_sample(indices, X.shape[0])
         if is_dask(X):
@@ -52,15 +56,21 @@ class LandmarkRows:
         self.sample_X, self.sample_V = self.sample_X[kept], self.sample_V[kept]
         self.sample_weights = s[kept]
 
-    def resolve(self, operator: Any, centre: bool) -> Any:
-        """Return the separable operator, with a covariance taken over all the rows."""
-        V, weights = self.V, self.weights
-        if not is_dask(V):
-            return resolve_operator(operator, None, V, weights, centre)
-        if isinstance(operator, OutputCovariance):
+    def resolve(self, settings: Settings) -> Term:
+        """Return the one separable term, with a covariance taken over all the rows."""
+        V, weights, operator, centre = (
+            self.V,
+            self.weights,
+            settings.operator,
+            settings.fit_intercept,
+        )
+        if isinstance(operator, OutputCovariance) and is_dask(V):
             V = V - centre * (weights @ V) / weights.sum()
             operator = Separable(((V.T * weights) @ V / weights.sum()).compute())
-        return resolve_operator(operator, None, self.sample_V, self.sample_weights, centre)
+        elif isinstance(operator, OutputCovariance):
+            operator = Separable(operator._matrices(V, weights, centre)[0])
+        sample = self.sample_X, self.sample_V, self.sample_weights
+        return resolve_terms(settings.kernels, operator, *sample, centre)[0]
 
     def batches(self, size: int, verbose: bool) -> LocalBatches | DaskBatches:
         if is_dask(self.X):
@@ -68,12 +78,6 @@ class LandmarkRows:
         return LocalBatches(split(self.X, self.V, self.weights, size), verbose)
 
 # %% ../../nbs/appendix/model/07_landmark_fit.ipynb #98c78f1c
-def _kernel_rows(kernel: Any, anchors: Rows, X: Rows) -> Array:
-    if isinstance(kernel, str):  # "precomputed": the rows are the kernel, the anchors its columns
-        return np.asarray(dense(X[:, anchors]), dtype=np.float64)
-    return kernel(X, anchors)
-
-
 def _largest_norm(centre: Array, batch: Batch) -> tuple[Batch, Sums]:
     return batch, (row_norms(batch.V - centre).max(),)
 
@@ -83,25 +87,15 @@ def _weigh_at_rest(loss: RadialLoss, centre: Array, batch: Batch) -> tuple[Batch
     return batch.updated(row_weights=robust_weights(loss, 0 * R, R, batch.weights, 0.0)), ()
 
 # %% ../../nbs/appendix/model/07_landmark_fit.ipynb #5fa58945
-def fit_landmarks(
-    rows: LandmarkRows,
-    kernel: Any,
-    loss: RadialLoss,
-    alpha: float,
-    A: Array | None = None,
-    *,
-    fit_intercept: bool = False,
-    verbose: bool = False,
-    **options: Any,
-) -> Solution:
-    """Solve the landmark problem. The solution has one row of coefficients for each landmark."""
-    (n, d), m = rows.V.shape, len(rows.indices)
-    if isinstance(kernel, str):
-        _, anchors, root = span(Precomputed(rows.landmark_X[:, rows.indices]), np.arange(m))
-        kernel_rows = partial(_kernel_rows, kernel, rows.indices[anchors])
-    else:
-        _, anchors, root = span(kernel, rows.landmark_X)
-        kernel_rows = partial(_kernel_rows, kernel, rows.landmark_X[anchors])
+def _solve(rows: LandmarkRows, features: Any, loss: Any, A: Any, settings: Settings) -> Solution:
+    (n, d), m, options = rows.V.shape, len(rows.indices), settings.solver_options
+    fit_intercept, verbose, alpha = (
+        options.pop("fit_intercept"),
+        options.pop("verbose"),
+        settings.alpha,
+    )
+    anchors, root = features.anchors, features.root
+    kernel_rows = partial(features.kernel, B=features.basis)
     batches = rows.batches(int(np.clip(2**21 // len(anchors), 1024, 2**15)), verbose)
 
     centre = rough_centre(rows.sample_V, rows.sample_weights) if fit_intercept else np.zeros(d)
@@ -131,5 +125,24 @@ def fit_landmarks(
         problem, batches, root, A, memory=memory, verbose=verbose, **options
     )
     coef = np.zeros((m, d))
-    coef[anchors] = solution.coef
+    coef[anchors] = solution.coef if A is None else solution.coef @ pinvh(A, rtol=1e-15)
     return replace(solution, coef=coef)
+
+
+def fit_landmarks(
+    X: Rows, V: Any, weights: Any, settings: Settings, start: Solution | None = None
+) -> Expansion:
+    """Fit on the span of the rows `settings.landmarks`, with one row of coefficients for each."""
+    rows = LandmarkRows(X, V, weights, indices := settings.landmarks)
+    loss = resolve_loss(
+        settings.loss, rows.sample_V, rows.sample_weights, settings.spread, settings.cell_weights
+    )
+    kernel, A = term = rows.resolve(settings)
+    if kernel._pairwise:
+        features, basis = feature_map(kernel, X, indices), indices
+        features = replace(features, anchors=np.argmax(indices == features.basis[:, None], axis=1))
+    else:
+        features, basis = feature_map(kernel, rows.landmark_X), rows.landmark_X
+    found = _solve(rows, features, loss, A, settings)
+    assert found.intercept is not None
+    return Expansion([term], basis, found.coef, found.intercept, loss, found, indices)

@@ -6,6 +6,7 @@
 __all__ = ['Smoother', 'smoother_from_gram', 'smoother_from_features', 'curvatures', 'newton_left_out', 'dense_leverages']
 
 # %% ../../nbs/1_duality/09_leave_one_out.ipynb #64bdef59
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -42,16 +43,14 @@ class Smoother(NamedTuple):
         diagonal = self.shares[:, None] + matmul(P * P, self._shrinkage(alpha, gains))
         return np.minimum(diagonal, 1 - EPS)
 
-    def left_out(self, V: Array, alphas: Array, gains: Array) -> list[Array]:
+    def left_out(self, V: Array, alphas: Array, gains: Array) -> Iterator[Array]:
         """Return the residuals (1), for each alpha."""
         P, root = self.components, np.sqrt(self.weights)[:, None]
         V = root * (V - np.einsum("i,ij->j", self.shares, V))
         scores = matmul(P.T, V)
-        return [
-            (V - matmul(P, self._shrinkage(alpha, gains) * scores))
-            / (root * (1 - self.leverages(alpha, gains)))
-            for alpha in alphas
-        ]
+        for alpha in alphas:
+            residuals = V - matmul(P, self._shrinkage(alpha, gains) * scores)
+            yield residuals / (root * (1 - self.leverages(alpha, gains)))
 
 # %% ../../nbs/1_duality/09_leave_one_out.ipynb #2e45237e
 def smoother_from_gram(K: Array, s: Array, intercept: bool) -> Smoother:
