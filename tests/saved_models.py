@@ -182,7 +182,8 @@ def signatures():
             for method, member in inspect.getmembers(item) if inspect.isclass(item) else []:
                 owner = next((c for c in item.__mro__ if method in vars(c)), object)
                 ours = owner.__module__.startswith("kernelthesis")
-                if ours and method[0] != "_" and not method.endswith("_request"):
+                listed = method[0] != "_" and not method.endswith("_request")
+                if ours and listed and hasattr(member, "__get__"):
                     plain = inspect.isfunction(member)
                     found[f"{module}:{name}.{method}"] = parameters(member) if plain else None
     return found

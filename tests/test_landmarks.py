@@ -98,7 +98,7 @@ def test_objects_and_progress(capsys):
         ({"landmarks": 0.1}, "landmarks"),
         ({"landmarks": [0, 50]}, "from 0 to 49"),
         ({"landmarks": [True] * 50}, "flatnonzero"),
-        ({"landmarks": 5, "operator": SumOfSeparable([("rbf", None)])}, "SumOfSeparable"),
+        ({"landmarks": 5, "operator": SumOfSeparable([("rbf", None)] * 2)}, "SumOfSeparable"),
     ],
 )
 def test_refusals(options, message):
