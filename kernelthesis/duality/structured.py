@@ -19,7 +19,8 @@ from .._core.memory import check_memory
 from .._core.rows import Rows, dense
 from ..features.decoding import Decoder, DecodingMixin
 from kernelthesis.features.items import (
-    as_items,
+    as_outputs,
+    column_names,
     distinct,
     kernel_rows,
     take,
@@ -72,7 +73,6 @@ def _fit_outputs(
     kernel: Kernel, items: Any, weights: Array, settings: Settings
 ) -> tuple[Array, float | None, dict[str, Any]]:
     """Return the outputs' coordinates, their spread, and the attributes that decode them."""
-    kernel._check_items(items, "y")
     first, place, mass = by_frequency(items, weights)
     candidates, chosen = take(items, first), np.arange(len(first))
     rows, found = kernel_rows(kernel, candidates), {"candidates_": candidates}
@@ -200,9 +200,8 @@ class IOKR(DecodingMixin, BaseEstimator):
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Fit inputs X to outputs y, each of any kind that its kernel takes."""
         refuse_dask("IOKR", X, y, sample_weight)
-        if y is None:
-            raise ValueError("IOKR requires y to be passed, but the target y is None.")
-        X, items = training_inputs(self, X, settings := _settings(self)), as_items(y)
+        settings, kernel = _settings(self), as_kernel(self.output_kernel, "output_kernel")
+        X, items = training_inputs(self, X, settings), as_outputs(kernel, y, "IOKR")
         check_lengths(X, items)
         weights = check_weights(sample_weight, items.shape[0])
         if self.landmarks is None:
@@ -210,10 +209,9 @@ class IOKR(DecodingMixin, BaseEstimator):
         else:
             drawn = choose_landmarks(self.landmarks, len(weights), self.random_state)
             settings = replace(settings, landmarks=drawn)
-        kernel = as_kernel(self.output_kernel, "output_kernel")
         V, spread, outputs = _fit_outputs(kernel, items, weights, settings)
         fitted = fit_expansion(X, V, weights, replace(settings, spread=spread))
-        vars(self).update(fitted.attributes(self.operator) | outputs)
+        vars(self).update(fitted.attributes(self.operator) | outputs, _output_names=column_names(y))
         return self
 
     def _predictions(self, X: Any) -> tuple[Decoder, Iterator[Array], int]:

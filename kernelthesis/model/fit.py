@@ -87,9 +87,7 @@ def _fit_dense(
         else:
             if start is not None and start.row_weights is not None:
                 start = replace(start, coef=start.coef[some], row_weights=start.row_weights[some])
-            options = {"sample_weight": s, "start": start}
-            if settings.cell_weights is not None:
-                options["cell_weights"] = settings.cell_weights
+            options = {"sample_weight": s, "cell_weights": settings.cell_weights, "start": start}
             gram = gram_operator(grams)
             found = solve_dual(
                 gram, V[some], loss, settings.alpha, **options, **settings.solver_options
