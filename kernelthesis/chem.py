@@ -6,13 +6,13 @@
 __all__ = ['fingerprints', 'Morgan']
 
 # %% ../nbs/2_autoencoders/10_chem.ipynb #e9ff3f39
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
 from scipy import sparse
 
-from ._core.checks import check_count
+from ._core.checks import check_choice, check_count
 from ._core.rows import Rows, as_rows
 from .kernels import Kernel, Tanimoto
 from .solution import Array
@@ -27,33 +27,42 @@ def _rdkit() -> Any:
     return rdkit
 
 
-def _read(source: str | bytes) -> Any:
+def _read(source: str | bytes, stereo: bool = False) -> Any:
     """Return the molecule of a SMILES string or of RDKit's binary form, or raise ValueError."""
     Chem = _rdkit().Chem
     if isinstance(source, bytes):
         molecule = Chem.Mol(source)
     else:
         options = Chem.SmilesParserParams()
-        # RDKit would take whatever follows a space for a name, and so read "C CO" as methane.
+        # RDKit would stop at a space or a line break, and so read "C CO" as methane.
         options.parseName = options.sanitize = options.removeHs = False
-        molecule = Chem.MolFromSmiles(source, options) if source.isascii() else None
+        plain = source.isascii() and source.isprintable()
+        molecule = Chem.MolFromSmiles(source, options) if plain else None
     if molecule is None:
         raise ValueError("it is not valid SMILES")
     if molecule.GetNumAtoms() == 0:
         raise ValueError("it has no atoms")
     Chem.SanitizeMol(molecule)  # its errors are ValueErrors, and name the atom
-    return Chem.RemoveHs(molecule)
+    # RemoveHs would keep a hydrogen that fixes a double bond's geometry, as an atom of the graph.
+    options = Chem.RemoveHsParameters()
+    options.removeDefiningBondStereo = not stereo
+    return Chem.RemoveHs(molecule, options)
 
 # %% ../nbs/2_autoencoders/10_chem.ipynb #543b001d
 @lru_cache(maxsize=2**17)
 def _bits(source: str | bytes, radius: int, n_bits: int) -> Any:
-    """Return the positions of the ones in a molecule's fingerprint (1)."""
+    """Return the columns of a molecule's fragments (1), and how often each occurs."""
     rdkit = _rdkit()
     morgan = rdkit.Chem.rdFingerprintGenerator.GetMorganGenerator(radius=radius, fpSize=n_bits)
     with rdkit.rdBase.BlockLogs():
-        return np.array(morgan.GetFingerprint(_read(source)).GetOnBits(), dtype=np.int32)
+        found = morgan.GetCountFingerprint(_read(source)).GetNonzeroElements()
+    return np.array(sorted(found.items()), dtype=np.int32).reshape(-1, 2)
 
 # %% ../nbs/2_autoencoders/10_chem.ipynb #754f109c
+def _source(item: Any) -> str | bytes:
+    return item.strip() if isinstance(item, str) else item.ToBinary()
+
+
 def _all_bits(molecules: Any, radius: int, n_bits: int, name: str) -> list[Any]:
     """Return `_bits` of each molecule, or say which row holds none."""
     radius, n_bits = check_count("radius", radius, at_least=0), check_count("n_bits", n_bits)
@@ -65,9 +74,7 @@ def _all_bits(molecules: Any, radius: int, n_bits: int, name: str) -> list[Any]:
                 "RDKit molecule for each row. For ready-made fingerprints, use Tanimoto()."
             )
         try:
-            found.append(
-                _bits(item.strip() if isinstance(item, str) else item.ToBinary(), radius, n_bits)
-            )
+            found.append(_bits(_source(item), radius, n_bits))
         except ValueError as error:
             shown = repr(str(item) if isinstance(item, str) else Chem.MolToSmiles(item))
             raise ValueError(
@@ -77,7 +84,9 @@ def _all_bits(molecules: Any, radius: int, n_bits: int, name: str) -> list[Any]:
     return found
 
 # %% ../nbs/2_autoencoders/10_chem.ipynb #562f73ac
-def fingerprints(molecules: Any, *, radius: int = 2, n_bits: int = 2048) -> sparse.csr_array:
+def fingerprints(
+    molecules: Any, *, radius: int = 2, n_bits: int = 2048, counts: bool = False
+) -> sparse.csr_array:
     """Return the Morgan fingerprints of molecules. Needs the `chem` extra.
 
     In a pipeline, use `FunctionTransformer(fingerprints)`.
@@ -90,11 +99,13 @@ def fingerprints(molecules: Any, *, radius: int = 2, n_bits: int = 2048) -> spar
         A fragment reaches this many bonds from its central atom. 2 is known as ECFP4.
     n_bits : int, default=2048
         The number of columns into which the fragments are hashed.
+    counts : bool, default=False
+        Whether to count how often each fragment occurs.
 
     Returns
     -------
     sparse array of shape (n_molecules, n_bits)
-        One where the molecule has a fragment, and otherwise zero.
+        One, or the count, where the molecule has a fragment, and otherwise zero.
 
     Raises
     ------
@@ -109,8 +120,9 @@ def fingerprints(molecules: Any, *, radius: int = 2, n_bits: int = 2048) -> spar
     """
     bits = _all_bits(molecules, radius, n_bits, "molecules")
     starts = np.cumsum([0, *map(len, bits)], dtype=np.int32)  # forests refuse 64-bit indices
-    ones = np.ones(starts[-1])
-    return sparse.csr_array((ones, np.concatenate(bits), starts), shape=(len(bits), n_bits))
+    columns, found = np.concatenate(bits).T.copy()
+    values = found if check_choice("counts", counts, (True, False)) else found > 0
+    return sparse.csr_array((values.astype(float), columns, starts), shape=(len(bits), n_bits))
 
 # %% ../nbs/2_autoencoders/10_chem.ipynb #e0b65b28
 class Morgan(Kernel):
@@ -125,6 +137,9 @@ class Morgan(Kernel):
     radius : int, default=2
     n_bits : int, default=2048
         As in `fingerprints`.
+    counts : bool, default=False
+        Count each fragment as often as it occurs, by `Tanimoto(min_max=True)`. This tells a long
+        chain from a short one.
 
     Examples
     --------
@@ -139,13 +154,14 @@ class Morgan(Kernel):
     """
 
     takes_vectors = False
+    counts = False  # for a saved kernel that lacks it
 
-    def __init__(self, radius: int = 2, n_bits: int = 2048) -> None:
-        self.radius, self.n_bits = radius, n_bits
+    def __init__(self, radius: int = 2, n_bits: int = 2048, counts: bool = False) -> None:
+        self.radius, self.n_bits, self.counts = radius, n_bits, counts
 
     def _gram(self, A: Rows, B: Rows | None) -> Array:
-        left = fingerprints(A, **self.get_params())
-        return Tanimoto()(left, None if B is None else fingerprints(B, **self.get_params()))
+        read = partial(fingerprints, radius=self.radius, n_bits=self.n_bits, counts=self.counts)
+        return Tanimoto(min_max=self.counts)(read(A), None if B is None else read(B))
 
     def _diag(self, A: Rows) -> Array:
         self._check_items(A, "molecules")
@@ -153,3 +169,9 @@ class Morgan(Kernel):
 
     def _check_items(self, rows: Rows, name: str) -> None:
         _all_bits(rows, self.radius, self.n_bits, name)
+
+    def _canonical(self, rows: Rows) -> Rows:
+        self._check_items(rows, "molecules")
+        Chem = _rdkit().Chem
+        written = [Chem.MolToSmiles(_read(_source(item), stereo=True)) for item in rows]
+        return np.array([Chem.CanonSmiles(text) for text in written], dtype=object)

@@ -170,3 +170,26 @@ def test_smiles_and_their_fingerprints_give_one_model():
     )
     forest = make_pipeline(bits, RandomForestRegressor(2, bootstrap=False, random_state=0))
     assert_allclose(forest.fit(SMILES, SIZES).predict(MOLECULES), SIZES)
+
+
+@pytest.mark.parametrize("text", ["C\nCO", "C\rCO", "C\tCO", "C\0CO"])
+def test_a_broken_line_is_not_read_as_its_first_half(text):
+    with pytest.raises(ValueError, match="not valid SMILES"):
+        fingerprints([text])
+
+
+def test_a_written_hydrogen_changes_nothing():
+    assert Morgan()(["[H]/N=C(/C)CC"], ["N=C(C)CC"]) == 1
+
+
+def test_counts_match_rdkit():
+    smiles = ["CCCCCCO", "CCCCCCCCO", "c1ccccc1O", "C"]
+    generator = rdFingerprintGenerator.GetMorganGenerator(radius=2, fpSize=2048)
+    theirs = [generator.GetCountFingerprint(Chem.MolFromSmiles(text)) for text in smiles]
+    expected = [DataStructs.BulkTanimotoSimilarity(one, theirs) for one in theirs]
+    np.testing.assert_allclose(Morgan(counts=True)(smiles), expected)
+
+
+def test_spellings_of_a_molecule_have_one_canonical_form():
+    items = np.array(["OCC", Chem.MolFromSmiles("CCO"), "[H]OCC", "C[C@H](N)O", "C[C@@H](N)O"])
+    assert len(set((2 * Morgan())._canonical(items))) == 3

@@ -190,7 +190,7 @@ def test_landmarks_make_no_square_array():
         ({"operator": Separable(A)}, Y, 'output_kernel="linear"'),
         ({"operator": SumOfSeparable([("rbf", A)])}, Y, 'output_kernel="linear"'),
         ({"output_kernel": "precomputed"}, Y, r"Precomputed\(gram\)"),
-        ({"output_kernel": "tanimoto"}, Y, "output_kernel"),
+        ({"output_kernel": "jaccard"}, Y, "output_kernel"),
         ({"output_kernel": lambda A, B: -Linear()(A, B)}, Y, "not positive semidefinite"),
         ({"fit_intercept": "yes"}, Y, "fit_intercept"),
         ({"alpha": 0}, Y, "alpha"),

@@ -15,6 +15,7 @@ from kernelthesis.kernels import (
     Integral,
     Laplacian,
     Linear,
+    Matern,
     Polynomial,
     Precomputed,
     Spectrum,
@@ -29,8 +30,12 @@ ON_VECTORS = [
     Linear(),
     Gaussian(),
     Laplacian(),
+    Matern(),
+    Matern(0.5),
+    Matern(1.5, base="tanimoto"),
     Polynomial(),
     Tanimoto(),
+    Tanimoto(min_max=True),
     Gaussian(base=Tanimoto()),
     Gaussian(base=Polynomial(2)),
     Integral(Laplacian()),
@@ -107,7 +112,7 @@ def test_spectrum_counts_matching_substrings():
     words = ["abab", "ba", "", "b", "ééba"]
 
     def count(s, t):
-        return sum(
+        return (s == t and len(s) < 2) + sum(
             s[i : i + 2] == t[j : j + 2] for i in range(len(s) - 1) for j in range(len(t) - 1)
         )
 
@@ -121,7 +126,7 @@ def test_spectrum_counts_matching_substrings():
     ):
         assert_array_equal(Spectrum(2)(form, form), expected)
     assert_array_equal(Spectrum(2).diag(words), np.diagonal(expected))
-    assert_array_equal(Spectrum(9)(words), np.zeros((5, 5)))
+    assert_array_equal(Spectrum(9)(words), np.eye(5))
 
 
 def test_tanimoto_is_jaccard_on_sets_and_bits():

@@ -1,0 +1,95 @@
+"""What a kernel owns: its gradients, its open widths and its name."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy import sparse
+from scipy.optimize import approx_fprime
+
+from kernelthesis.kernels import (
+    Gaussian,
+    Integral,
+    Laplacian,
+    Linear,
+    Matern,
+    Polynomial,
+    as_kernel,
+)
+from kernelthesis.kernels.base import KERNEL_NAMES
+
+rng = np.random.default_rng(0)
+A, B, GAMMA = rng.normal(size=(40, 3)), rng.normal(size=(7, 3)), np.array([0.1, 0.6, 2.0])
+STATIONARY = [Gaussian(GAMMA), Laplacian(GAMMA), *(Matern(nu, GAMMA) for nu in (0.5, 1.5, 2.5))]
+OTHERS = [Matern(gamma=0.3), Linear() + 3 * Matern(1.5, GAMMA), Polynomial(2, 0.5) * Gaussian(1)]
+
+
+class Cauchy(Gaussian):
+    def __call__(self, A, B=None):
+        return 1 / (1 - np.log(super().__call__(A, B))) * 2
+
+
+@pytest.mark.parametrize("kernel", STATIONARY + OTHERS, ids=repr)
+def test_row_gradients_match_finite_differences(kernel):
+    X, Gamma = np.r_[A[:5], B], rng.normal(size=(5, 7))
+    numerical = approx_fprime(
+        X.ravel(), lambda x: np.sum(Gamma * kernel(*np.split(x.reshape(-1, 3), [5]))), 1e-7
+    )
+    found = kernel._row_gradients(A[:5], B, kernel(A[:5], B), Gamma.copy())
+    assert_allclose(np.concatenate(found).ravel(), numerical, atol=1e-5)
+
+
+@pytest.mark.parametrize("kernel", STATIONARY, ids=repr)
+def test_width_gradients_hold_with_repeated_rows_far_from_the_origin(kernel):
+    X, Gamma = np.r_[A, A[:9]] + 1e6, rng.normal(size=(49, 49))
+    kept, K = Gamma.copy(), kernel(X)
+    assert_array_equal(K[40:, :9].diagonal(), 1)
+    steps = np.exp(1e-5 * np.eye(3))
+    differences = [
+        kernel._with(gamma=GAMMA * s)(X) - kernel._with(gamma=GAMMA / s)(X) for s in steps
+    ]
+    numerical = np.sum(Gamma * differences, axis=(1, 2)) / 2e-5
+    assert_allclose(kernel._width_gradients(X, K, Gamma), numerical, atol=1e-7)
+    assert_array_equal(Gamma, kept)
+    assert_array_equal(K, kernel(X))
+
+
+@pytest.mark.parametrize("kernel", STATIONARY, ids=repr)
+def test_one_gamma_per_column(kernel):
+    X = rng.normal(size=(30, 80)) * (rng.random((30, 80)) < 0.03)
+    wide = kernel._with(gamma=np.r_[np.full(50, 0.3), np.zeros(30)])
+    assert_allclose(wide(X), kernel._with(gamma=0.3)(X[:, :50]), atol=1e-12)
+    assert_allclose(wide(sparse.csr_array(X), X), wide(X), atol=1e-12)
+    assert_array_equal(kernel([[1e200, 0, 0]], B), 0)
+    with pytest.raises(ValueError, match="one for each column"):
+        kernel(X)
+    with pytest.raises(ValueError, match="Each gamma must be"):
+        kernel._with(gamma=-GAMMA)(A)
+
+
+def test_only_open_widths_are_narrowed():
+    given = Cauchy(base="laplacian") + 2 * Integral("matern") * Gaussian(5.0)
+    resolved = given.resolve(A)
+    before, after = resolved.get_params(), given._narrowed(resolved, 4.0).get_params()
+    ratios = {name: after[name] / before[name] for name in before if name.endswith("gamma")}
+    assert sorted(ratios.values()) == [1, 4, 4, 4] and ratios["right__right__gamma"] == 1
+    assert type(after["left"]) is Cauchy
+    assert given._is_open and not resolved._is_open
+
+
+def test_a_subclass_keeps_its_formula_and_loses_its_parents_shortcuts():
+    kernel = Cauchy(0.5)
+    assert_allclose((kernel + Linear())(A), kernel(A) + A @ A.T)
+    assert_allclose(kernel.diag(A), 2)
+    assert not kernel._isotropic
+    with pytest.raises(ValueError, match="known derivative"):
+        kernel._row_gradients(A, B, kernel(A, B), np.ones((40, 7)))
+
+
+def test_every_name_gives_a_kernel():
+    names = {name: type(as_kernel(name)).__name__.lower() for name in KERNEL_NAMES}
+    assert {name for name, found in names.items() if not found.startswith(name)} == {"rbf"}
+
+
+def test_matern_names_its_smoothness():
+    with pytest.raises(ValueError, match=r"nu must be 0\.5, 1\.5 or 2\.5"):
+        Matern(2, 1.0)(A)
