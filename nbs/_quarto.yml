@@ -37,6 +37,7 @@ website:
       - section: Appendix
         contents:
           - {section: Core, contents: appendix/core/*.ipynb}
+          - {section: Kernels, contents: appendix/kernels/*.ipynb}
           - {section: Outputs, contents: appendix/features/*.ipynb}
           - {section: Solvers, contents: appendix/solvers/*.ipynb}
           - {section: Models, contents: appendix/model/*.ipynb}

@@ -123,7 +123,7 @@ def item_key(item: Any) -> Hashable:
     return item if isinstance(item, Hashable) else _Unhashable(item)
 
 
-def _sparse_keys(rows: Rows) -> list[Any]:
+def _sparse_keys(rows: Any) -> list[Any]:
     """Return keys that sort as the dense rows would."""
     rows = rows.copy()
     rows.eliminate_zeros()

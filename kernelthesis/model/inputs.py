@@ -14,7 +14,7 @@ from sklearn.utils import check_array
 from sklearn.utils.validation import validate_data
 
 from .._core.checks import check_choice, check_weights, refuse_dask
-from .._core.rows import Rows, as_rows, as_vectors, dense, holds_objects
+from .._core.rows import Rows, dense, holds_objects
 from ..features.items import column_names as column_names
 from ..kernels import Kernel
 from ..solution import Array
@@ -33,7 +33,7 @@ def check_inputs(model: Any, X: Any, kernel: Kernel, like: Any = None) -> Rows:
             )
     if table := column_names(X) is not None:
         validate_data(model, X, reset=like is None, skip_check_array=True)
-    rows = as_vectors(X) if kernel.takes_vectors else as_rows(X, like=like)
+    rows = kernel._rows(X, like)
     kernel._check_items(rows, "X")
     if rows.ndim == 2 and not table:
         validate_data(model, rows, reset=like is None, skip_check_array=True)
