@@ -29,7 +29,7 @@ from ..solution import Array
 # %% ../../nbs/1_duality/04_regression.ipynb #a952c3ca
 @estimator
 class OVKRegressor(RegressorMixin, BaseEstimator):
-    """Kernel regression to one or many outputs, under any radial loss.
+    """Kernel regression to one or many outputs, under any radial or cell-wise loss.
 
     Minimises ``Σᵢ sᵢ·f(‖h(xᵢ) + b − yᵢ‖) + (alpha/2)·‖h‖²`` through its dual, and certifies the
     result by the duality gap.
@@ -39,9 +39,10 @@ class OVKRegressor(RegressorMixin, BaseEstimator):
     kernel : kernel, name or callable, default="rbf"
         An object from `kernelthesis.kernels`; "rbf", "linear", "laplacian", "poly" or
         "precomputed"; or a function `(A, B) -> Gram matrix` on any objects.
-    loss : radial loss or name, default="squared"
+    loss : loss or name, default="squared"
         An object from `kernelthesis.losses`, or "squared", "huber", "epsilon_ridge",
-        "epsilon_svr", "power" or "exponential".
+        "epsilon_svr", "power" or "exponential". These judge whole rows. `Cellwise(loss)`, or a name
+        such as "cellwise_huber", judges each cell alone.
     alpha : float, default=1.0
         The penalty, as in `KernelRidge`. Under "epsilon_svr" it has the inverse of the outputs'
         units, like 1/C in `SVR`.
@@ -49,6 +50,9 @@ class OVKRegressor(RegressorMixin, BaseEstimator):
         How the outputs share what they learn. By default they share only the loss.
     fit_intercept : bool, default=True
         Whether to fit the unpenalised offset b, under the same loss.
+    missing : {"refuse", "skip"}, default="refuse"
+        Under "skip", NaN or masked cells of y add nothing to the loss, nor to `score`. With an
+        operator, a row's observed outputs then inform its missing ones.
     landmarks : int or array of int, optional
         Look for h in the span of this many random rows, or of these rows. Time and memory are then
         linear in the rows, X may be memory-mapped or a Dask array, and the certificate is for this
@@ -72,6 +76,7 @@ class OVKRegressor(RegressorMixin, BaseEstimator):
     robust_weights_ : ndarray of shape (n_samples,)
         The weight f′(t)/t that the loss gave each row: ridge regression with these weights, times
         `sample_weight`, gives the same model. Under Huber's loss it is 1 except for outliers.
+        Under a cell-wise loss it has y's shape.
     dual_gap_ : float
         A proven bound on the objective's relative distance from its minimum.
     n_iter_ : int
@@ -100,6 +105,7 @@ class OVKRegressor(RegressorMixin, BaseEstimator):
         alpha: float = 1.0,
         operator: Any = None,
         fit_intercept: bool = True,
+        missing: str = "refuse",
         landmarks: Any = None,
         tol: float = 1e-6,
         max_iter: int = 1000,
@@ -109,6 +115,7 @@ class OVKRegressor(RegressorMixin, BaseEstimator):
         self.kernel, self.loss, self.alpha, self.operator = kernel, loss, alpha, operator
         self.fit_intercept, self.tol, self.max_iter = fit_intercept, tol, max_iter
         self.landmarks, self.random_state, self.verbose = landmarks, random_state, verbose
+        self.missing = missing
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Fit inputs X, of any kind that the kernel takes, to outputs y of shape (n,) or (n, d)."""
@@ -118,7 +125,10 @@ class OVKRegressor(RegressorMixin, BaseEstimator):
             check_columns(self, given, reset=True)
         else:
             refuse_dask("OVKRegressor without landmarks, or with X in memory,", X, y, sample_weight)
-            X, y = training_inputs(self, X, settings), check_targets(y, type(self).__name__)
+            X, y = (
+                training_inputs(self, X, settings),
+                check_targets(y, type(self).__name__, self.missing),
+            )
             weights = observed_weights(y, sample_weight, names)
         fitted = fit_expansion(X, y[:, None] if y.ndim == 1 else y, weights, settings)
         vars(self).update(fitted.attributes(self.operator, flat=y.ndim == 1), _output_names=names)

@@ -10,11 +10,13 @@ from typing import Any, Self
 
 from .._core.checks import refuse_dask
 from .regression import OVKRegressor
+from ..kernels import as_input_kernel
 from ..model.estimator import estimator
-from ..model.expansion import training_inputs
+from ..model.expansion import new_inputs, training_inputs
 from ..model.fit import fit_expansion
 from ..model.inputs import check_lengths, check_targets, column_names, observed_weights
 from ..model.settings import Settings
+from ..selection.conformal import calibrate_intervals, intervals, ridge_alpha
 from ..selection.folds import plan_split
 from kernelthesis.selection.search import (
     any_kernel,
@@ -23,6 +25,7 @@ from kernelthesis.selection.search import (
     search_attributes,
     winner,
 )
+from ..solution import Array
 
 # %% ../../nbs/1_duality/10_tuning.ipynb #559b4bd6
 @estimator
@@ -36,20 +39,24 @@ class OVKRegressorCV(OVKRegressor):
     ----------
     kernel : kernel, name, callable, or a list of these, default="rbf"
         As in `OVKRegressor`. `Gaussian()` has its gamma tuned, and `Gaussian(gamma=1.0)` keeps it.
-    loss : radial loss, name, or a list of these, default="huber"
+    loss : loss, name, or a list of these, default="huber"
         Likewise, `Huber()` has its threshold tuned.
     alphas : list of float, optional
         The penalties to try. By default they are searched in a range that suits the data.
     cv : int, splitter or list of (train, test), optional
         Folds, as in scikit-learn. By default each row is left out in turn, without refitting:
-        exactly under the squared loss, and by one Newton step under the others. With `groups` or
-        `SumOfSeparable` the default is five folds. Unless you give `cv` or `groups`, rows with the
-        same input and the same output leave together, so weight 2 equals repeating a row.
+        exactly under the squared loss, and by one Newton step under the others. With `groups`,
+        `SumOfSeparable`, a cell-wise loss or missing cells, the default is five folds. Unless you
+        give `cv` or `groups`, rows with the same input and the same output leave together, so
+        weight 2 equals repeating a row.
     criterion : "distance", radial loss or name, default="distance"
         What a held-out residual costs. The default resists outliers. "squared", which is half the
-        squared distance, suits clean data on which you want the best mean squared error.
+        squared distance, suits clean data on which you want the best mean squared error. If a
+        loss is cell-wise, so is the criterion.
     operator : Separable, OutputCovariance or SumOfSeparable, optional
     fit_intercept : bool, default=True
+    missing : {"refuse", "skip"}, default="refuse"
+        As in `OVKRegressor`. Missing cells count in no fit and in no held-out error.
     landmarks : int or array of int, optional
         As in `OVKRegressor`; all candidates share them. The search takes 5,000 random rows, or
         five for each landmark, within scikit-learn's `working_memory`. The final model is fitted
@@ -96,6 +103,7 @@ class OVKRegressorCV(OVKRegressor):
         criterion: Any = "distance",
         operator: Any = None,
         fit_intercept: bool = True,
+        missing: str = "refuse",
         landmarks: Any = None,
         tol: float = 1e-6,
         max_iter: int = 1000,
@@ -106,13 +114,14 @@ class OVKRegressorCV(OVKRegressor):
         self.criterion, self.operator, self.fit_intercept = criterion, operator, fit_intercept
         self.landmarks, self.tol, self.max_iter = landmarks, tol, max_iter
         self.random_state, self.verbose = random_state, verbose
+        self.missing = missing
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
         """Search the settings and refit. Rows that share a value of `groups` leave together."""
         refuse_dask(type(self).__name__, X, y, sample_weight, groups)
         settings, names = Settings.of(self), column_names(y)
         X = training_inputs(self, X, any_kernel(settings))
-        y = check_targets(y, type(self).__name__)
+        y = check_targets(y, type(self).__name__, self.missing)
         check_lengths(X, y)
         V, weights = y.reshape(len(y), -1), observed_weights(y, sample_weight, names)
         split = plan_split(X, y, weights, any_kernel(settings), self.cv, groups)
@@ -120,5 +129,19 @@ class OVKRegressorCV(OVKRegressor):
         best = winner(trials := search(X, V, split, settings, judge, self.alphas))
         fitted = fit_expansion(X, V, weights, best.settings)
         found = fitted.attributes(self.operator, flat=y.ndim == 1) | search_attributes(trials, best)
-        vars(self).update(found, _output_names=names)
+        alpha = ridge_alpha(best.settings.alpha, found["robust_weights_"])
+        kernel, held_out = as_input_kernel(found["kernel_"]), (best.rows, best.residuals)
+        state = calibrate_intervals(kernel, alpha, X, V, split.on_all_rows(len(V)), *held_out)
+        vars(self).update(found, _output_names=names, _intervals=state)
         return self
+
+    def predict_interval(self, X: Any, coverage: float = 0.9) -> tuple[Array, Array]:
+        """Return lower and upper bounds, each shaped like `predict(X)`, for new outputs.
+
+        They come from the search's held-out residuals. On average over rows like the training
+        rows, they hold about the share `coverage` of each output. Drift voids that.
+        """
+        rows = new_inputs(self, X)
+        if not hasattr(self, "_intervals"):
+            raise ValueError("This model was saved without its held-out residuals; fit it again.")
+        return intervals(self._intervals, rows, self.predict(X), coverage)

@@ -14,7 +14,7 @@ from sklearn.utils import check_array
 from sklearn.utils.validation import validate_data
 
 from .._core.checks import check_choice, check_weights, refuse_dask
-from .._core.rows import Rows, dense, holds_objects
+from .._core.rows import Rows, as_numbers, dense, holds_objects
 from ..features.items import column_names as column_names
 from ..kernels import Kernel
 from ..solution import Array
@@ -56,11 +56,8 @@ def check_targets(y: Any, who: str, missing: str | None = None) -> Array:
     refuse_dask(who, y)
     if y is None:
         raise ValueError(f"{who} requires y to be passed, but the target y is None.")
-    if np.ma.isMaskedArray(y):
-        y = y.astype(np.float64).filled(np.nan)
-    y = y.fillna(np.nan) if hasattr(y, "iloc") and np.any(y.dtypes == np.dtype("O")) else y
     options: dict[str, Any] = {"ensure_2d": False, "order": "C", "ensure_all_finite": "allow-nan"}
-    Y = check_array(dense(y), dtype=np.float64, input_name="y", **options)
+    Y = check_array(as_numbers(dense(y)), dtype=np.float64, input_name="y", **options)
     skip = missing is not None and check_choice("missing", missing, ("refuse", "skip")) == "skip"
     if not skip and np.isnan(Y.min()):
         raise ValueError(

@@ -35,6 +35,10 @@ class Split(NamedTuple):
     dealt: Folds  # five folds for the candidates that have no such formula
     landmarks: Indices | None
 
+    def on_all_rows(self, n_rows: int) -> Array:
+        """Return the weights, with 0 for the rows that the search does not use."""
+        return np.bincount(self.rows, self.weights, n_rows).astype(float)
+
 # %% ../../nbs/appendix/selection/03_folds.ipynb #82842282
 def _user_folds(cv: Any, X: Rows, y: Array, groups: Any, rows: Indices) -> Folds:
     """Split all the data, and return each fold as positions within `rows`."""

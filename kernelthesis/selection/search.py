@@ -79,8 +79,8 @@ class Trial:
     score: Score
     gap: float
     converged: bool
-    rows: Indices | None = None
-    residuals: Array | None = None
+    rows: Any = None
+    residuals: Any = None
 
     @property
     def trusted_score(self) -> Score:
@@ -206,9 +206,7 @@ def search(
     ]
     for loss, spread in zip(losses, spreads, strict=True):
         resolve_loss(loss, V, s, spread)  # an impossible parameter fails before any work
-    options = (
-        settings.solver_options | {"verbose": False} | ({} if q is None else {"cell_weights": q})
-    )
+    options = settings.solver_options | {"verbose": False, "cell_weights": q}
     if (
         alphas is None
     ):  # give up early on a hard candidate, and leave the winner iterations to spare
