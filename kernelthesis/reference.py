@@ -236,16 +236,35 @@ def functional_reference(
 ) -> tuple[float, Array]:
     """Fit the curves Y with the kernel k·Σ φ⊗φ, where the rows of `functions` are the φ on `grid`.
 
-    Return the minimum and the fitted curves.
+    NaN in Y is a gap. Return the minimum and the fitted curves.
+
+    Examples
+    --------
+    >>> from kernelthesis.losses import Squared
+    >>> flat = np.ones((1, 2))
+    >>> print(round(functional_reference(np.eye(1), flat, [0, 1], flat, Squared(), 1.0)[0], 4))
+    0.25
     """
     (n, n_points), F = Y.shape, gram_root(K)
     s = np.ones(n) if sample_weight is None else sample_weight
     q = np.trapezoid(np.eye(n_points), grid) / np.ptp(grid)
     theta, b = cp.Variable((F.shape[1], len(functions))), cp.Variable((1, n_points))
-    h, t = cp.Variable((n, len(functions))), cp.Variable(n, nonneg=True)
+    h = cp.Variable((n, len(functions)))
     fitted = h @ functions + (np.ones((n, 1)) @ b if fit_intercept else 0)
-    constraints = [h == F @ theta, cp.norm((fitted - Y) @ np.diag(np.sqrt(q)), axis=1) <= t]
-    objective = s @ reference_loss(loss).value(t) + alpha / 2 * cp.sum_squares(theta)
+    residuals = cp.multiply(~np.isnan(Y), fitted - np.nan_to_num(Y))
+    if type(loss).__name__ == "Cellwise":
+        t = cp.Variable(Y.shape, nonneg=True)
+        sizes, costs = cp.abs(residuals), reference_loss(loss.loss).value(t) @ q
+    else:
+        t = cp.Variable(n, nonneg=True)
+        sizes, costs = (
+            cp.norm(residuals @ np.diag(np.sqrt(q)), axis=1),
+            reference_loss(loss).value(t),
+        )
+    objective, constraints = (
+        s @ costs + alpha / 2 * cp.sum_squares(theta),
+        [h == F @ theta, sizes <= t],
+    )
     return minimise(objective, constraints, tol=1e-8), fitted.value
 
 # %% ../nbs/1_duality/09_leave_one_out.ipynb #19f99e0a

@@ -5,6 +5,7 @@ import pickle
 import dask.array as da
 import numpy as np
 import pandas as pd
+import polars as pl
 import pytest
 from numpy.testing import assert_allclose
 from scipy import sparse
@@ -19,10 +20,11 @@ from sklearn.utils.estimator_checks import check_estimator
 
 from kernelthesis import FunctionalRegressor, losses
 from kernelthesis.benchmarks.measure import peak_bytes
+from kernelthesis.duality.functional import spline_functions
 from kernelthesis.kernels import Gaussian, Integral, Spectrum
 from kernelthesis.reference import functional_reference
 
-RBF, BASES = Gaussian(gamma=0.5), ["fourier", "pca"]
+RBF, BASES = Gaussian(gamma=0.5), ["spline", "fourier", "pca"]
 LOSSES = [
     losses.Squared(),
     losses.Huber(0.2),
@@ -76,7 +78,9 @@ def test_ridge_is_one_kernel_ridge_for_each_frequency():
     for function, j in zip(waves(grid, 2), [0, 1, 1, 2, 2], strict=True):
         psi, ridge = function * (1 + j), KernelRidge(kernel="rbf", gamma=0.5, alpha=(1 + j) ** 2)
         expected += np.outer(ridge.fit(X, Y @ (psi * quadrature(grid))).predict(X), psi)
-    model = FunctionalRegressor(kernel=RBF, n_basis=5, fit_intercept=False).fit(X, Y)
+    model = FunctionalRegressor(kernel=RBF, basis="fourier", n_basis=5, fit_intercept=False).fit(
+        X, Y
+    )
     assert_allclose(model.predict(X), expected, atol=1e-10)
 
 
@@ -89,19 +93,19 @@ def test_the_pca_basis_is_orthonormal_and_has_the_principal_variances():
 
 
 @pytest.mark.parametrize("basis", BASES)
-def test_a_wild_curve_hardly_matters_under_huber(basis):
+def test_an_outlying_curve_hardly_matters_under_huber(basis):
     X, Y, grid = draw(n=80)
     model = FunctionalRegressor(loss="huber", alpha=0.3, grid=grid, basis=basis)
-    clean, wild = model.fit(X, Y).score(X, Y), Y.copy()
-    wild[5] = 1e9 * np.cos(7 * grid)
-    assert model.fit(X, wild).score(X, Y) > clean - 0.02
+    clean, spoilt = model.fit(X, Y).score(X, Y), Y.copy()
+    spoilt[5] = 1e9 * np.cos(7 * grid)
+    assert model.fit(X, spoilt).score(X, Y) > clean - 0.02
     assert model.robust_weights_.argmin() == 5
 
 
 def test_a_fourier_model_is_exact_between_uneven_samples():
     X, _, grid = draw(n_points=9)
     fine = np.linspace(3, 8, 50)
-    model = FunctionalRegressor(kernel="linear", alpha=1e-9, grid=grid, n_basis=5)
+    model = FunctionalRegressor(kernel="linear", alpha=1e-9, grid=grid, basis="fourier", n_basis=5)
     model.set_params(fit_intercept=False).fit(X, X @ waves(grid, 2)[[1, 4]])
     assert_allclose(model.predict(X, grid=fine), X @ waves(fine, 2)[[1, 4]], atol=1e-7)
 
@@ -212,7 +216,7 @@ def test_searches_and_pickles_in_a_pipeline():
 
 @pytest.mark.parametrize("intercept", [False, True])
 @pytest.mark.parametrize("loss", LOSSES, ids=repr)
-@pytest.mark.parametrize("basis", BASES)
+@pytest.mark.parametrize("basis", ["spline", "pca"])
 def test_landmarks_solve_the_problem_of_the_nystrom_kernel(basis, loss, intercept):
     X, Y, grid = draw(n=20)
     s, chosen, times = np.linspace(0.5, 2, 20), [0, 3, 4, 9, 15], [3.3, 7.0]
@@ -268,7 +272,7 @@ def test_masked_and_short_curves_are_named():
         ({"grid": np.arange(5)}, "one time for each point"),
         ({"grid": np.arange(17)[::-1]}, "must increase"),
         ({"grid": np.full(17, np.nan)}, "grid contains NaN"),
-        ({"basis": "spline"}, "basis must be one of"),
+        ({"basis": "wavelet"}, "basis must be one of"),
         ({"n_basis": 0}, "n_basis"),
         ({"fit_intercept": "yes"}, "fit_intercept"),
         ({"loss": "max_margin"}, "IOKR"),
@@ -288,6 +292,8 @@ def test_impossible_data_is_refused():
     with pytest.raises(ValueError, match="one list of times"):
         model.predict(X, grid=[[4.0]])
     with pytest.raises(ValueError, match="one output for each input"):
+        model.fit(X, Y[1:])
+    with pytest.raises(ValueError, match="curves have 12 points"):
         model.fit(X, Y.T)
     with pytest.raises(ValueError, match="Dask"):
         model.set_params(landmarks=5).fit(da.from_array(X), Y)
@@ -314,3 +320,118 @@ def test_series_of_curves_and_grids_of_dates():
     assert_allclose(model.fit(X, Y).predict(X, grid=pd.to_datetime(["2020-01-02 12:00"])), expected)
     with pytest.raises(ValueError, match="sample_weight"):
         model.score(X, Y, -np.ones(12))
+
+
+def test_the_default_follows_a_ramp_to_both_ends():
+    X, times = np.linspace(-1, 1, 60)[:, None], np.linspace(0, 1, 50)
+    ends = FunctionalRegressor().fit(X, X * times).predict([[0.5]], grid=[0, 1])
+    assert_allclose(ends, [[0, 0.5]], atol=0.02)
+
+
+@pytest.mark.parametrize("basis", [*BASES, "samples"])
+def test_a_long_gap_between_few_points_stays_in_range(basis):
+    X, grid = np.linspace(0, 2, 20)[:, None], np.array([0, 0.1, 0.15, 1])
+    model = FunctionalRegressor(kernel="linear", alpha=1e-4, grid=grid, basis=basis)
+    for Y in (X * grid, X * [0, 1, 0.2, 1]):
+        on_grid, between = model.fit(X, Y).predict(X), model.predict(X, np.linspace(0, 1, 101))
+        assert on_grid.min() - 1e-9 <= between.min() and between.max() <= on_grid.max() + 1e-9
+        assert -0.6 < between.min() and between.max() < 2.1
+
+
+@pytest.mark.parametrize("frame", [pd.DataFrame, pl.DataFrame])
+def test_score_matches_columns_by_name(frame):
+    X, Y, _ = draw()
+    y = frame({f"t{j}": column for j, column in enumerate(Y.T)})
+    model = FunctionalRegressor().fit(X, y)
+    assert model.score(X, y[list(y.columns)[::-1]]) == model.score(X, Y)
+
+
+@pytest.mark.parametrize("basis", ["spline", "fourier"])
+def test_an_oversize_basis_is_refused_at_once(basis):
+    with pytest.raises(ValueError, match=r"n_basis=1,000,000,000 needs .* GB"):
+        FunctionalRegressor(basis=basis, n_basis=10**9).fit(*draw()[:2])
+
+
+def test_too_many_curves_are_refused_before_their_basis_is_computed(monkeypatch):
+    monkeypatch.delattr("kernelthesis.duality.functional.principal_basis")
+    with pytest.raises(ValueError, match="landmarks"):
+        FunctionalRegressor(basis="pca").fit(np.zeros((10**6, 1)), np.zeros((10**6, 2)))
+
+
+def with_gaps(Y):
+    Y = np.where(np.random.default_rng(1).random(Y.shape) < 0.3, np.nan, Y)
+    Y[4], Y[2, 3] = np.nan, 30
+    return Y
+
+
+@pytest.mark.parametrize("landmarks", [None, 12])
+@pytest.mark.parametrize("basis", ["spline", "samples"])
+@pytest.mark.parametrize("loss", [*LOSSES[:2], *map(losses.Cellwise, LOSSES[1:4])], ids=repr)
+def test_gaps_and_cellwise_losses_agree_with_the_reference(loss, basis, landmarks):
+    X, Y, grid = draw(n_points=8)
+    Y, s = with_gaps(Y), np.linspace(0.5, 2, 12)
+    functions = np.diag(quadrature(grid) ** -0.5)
+    if basis == "spline":
+        functions = spline_functions((grid - 3) / 5, 5)
+    _, expected = functional_reference(RBF(X), Y, grid, functions, loss, 0.5, s, True)
+    model = FunctionalRegressor(kernel=RBF, loss=loss, alpha=0.5, grid=grid, basis=basis, n_basis=5)
+    model.set_params(missing="skip", landmarks=landmarks, tol=1e-9, max_iter=5000)
+    assert_allclose(model.fit(X, np.ma.masked_invalid(Y), s).predict(X), expected, atol=2e-3)
+    by_cell = isinstance(loss, losses.Cellwise)
+    assert model.robust_weights_.shape == (Y.shape if by_cell else (12,))
+
+
+def test_score_counts_only_observed_points():
+    X, Y, grid = draw(n=30)
+    model = FunctionalRegressor(grid=grid, basis="pca", missing="skip").fit(X, Y := with_gaps(Y))
+    errors = [
+        np.nansum((Y - H) ** 2 * quadrature(grid)) for H in (model.predict(X), np.nanmean(Y, 0))
+    ]
+    assert_allclose(model.score(X, Y), 1 - errors[0] / errors[1])
+    Y[:, 0] = np.nan
+    with pytest.raises(ValueError, match=r"3\.0 of y is missing"):
+        model.fit(X, Y)
+
+
+def test_own_grids_that_share_their_times_are_gaps():
+    X, Y, grid = draw()
+    model = FunctionalRegressor(loss="huber", tol=1e-10)
+    expected = clone(model).set_params(grid=grid).fit(X, Y).predict(X)
+    assert_allclose(model.fit(X, Y, grids=[grid] * 12).predict(X), expected, atol=1e-6)
+    seen = np.random.default_rng(0).random(Y.shape) < 0.7
+    skip = clone(model).set_params(grid=grid, missing="skip")
+    skip.fit(X, np.where(seen, Y, np.nan), 1 / (seen @ quadrature(grid)))
+    pairs = [(grid[kept][::-1], y[kept][::-1]) for y, kept in zip(Y, seen, strict=True)]
+    assert_allclose(model.fit(X, pairs).predict(X), skip.predict(X), atol=1e-4)
+
+
+def test_curves_at_unshared_dates_are_pooled():
+    rng, day = np.random.default_rng(0), np.timedelta64(86400, "s")
+    X, start = rng.uniform(1, 2, (60, 1)), np.datetime64("2024-01-01")
+    days = [rng.uniform(0, 10, rng.integers(1, 15)) for _ in X]
+    y, dates = (
+        [x * np.sin(t / 2) for x, t in zip(X, days, strict=True)],
+        [start + t * day for t in days],
+    )
+    model = FunctionalRegressor(kernel="linear", alpha=1e-3).fit(X, y, grids=dates)
+    asked = np.array([1, 4.5, 9])
+    assert_allclose(
+        model.predict([[1.2]], start + asked * day), [1.2 * np.sin(asked / 2)], atol=0.03
+    )
+    assert model.score(X, y, grids=dates) > 0.97
+    assert cross_val_score(model, X, list(zip(dates, y, strict=True)), cv=2).min() > 0.9
+
+
+@pytest.mark.parametrize(
+    ("y", "grids", "message"),
+    [
+        ([[1, 2], [1, 2, 3]], [[0, 1], [0, 1]], "curve 1 of y has values of shape"),
+        ([[1, 2], [1, 2]], [0, 1], "one list of times for each of the 2 curves"),
+        ([[1, 2], [1, np.nan]], [[0, 1], [0, 1]], 'curve 1; set missing="skip"'),
+        ([[1, 2], [1, 2]], [[0, 1], [0, np.nan]], "times of curve 1"),
+        ([[1, 2], [1, 2, 3]], None, "pass grids"),
+    ],
+)
+def test_impossible_grids_are_named(y, grids, message):
+    with pytest.raises(ValueError, match=message):
+        FunctionalRegressor().fit([[0], [1]], y, grids=grids)

@@ -62,7 +62,9 @@ def breaks(then, now):
 
 
 # Defaults that gave wrong results, and so were corrected.
-CORRECTED = set()
+CORRECTED = {
+    "FunctionalRegressor: basis no longer defaults to 'fourier'",  # it tied a curve's two ends
+}
 
 
 @pytest.mark.parametrize("release", RELEASES, ids=lambda path: path.name)
