@@ -21,6 +21,7 @@ rng = np.random.default_rng(0)
 A, B, GAMMA = rng.normal(size=(40, 3)), rng.normal(size=(7, 3)), np.array([0.1, 0.6, 2.0])
 STATIONARY = [Gaussian(GAMMA), Laplacian(GAMMA), *(Matern(nu, GAMMA) for nu in (0.5, 1.5, 2.5))]
 OTHERS = [Matern(gamma=0.3), Linear() + 3 * Matern(1.5, GAMMA), Polynomial(2, 0.5) * Gaussian(1)]
+OTHERS += [Laplacian(0.2) + 2 * Gaussian(0.4), Linear() + 2 * (Matern(gamma=1) * Gaussian(0.4))]
 
 
 class Cauchy(Gaussian):

@@ -28,7 +28,7 @@ from ..solution import Array, progress
 # %% ../../nbs/5_experiments/23_lip.ipynb #b232a7e6
 N_REAL, REPEATED = 32, [7, 9, 18, 26]
 THESIS_MODEL = FunctionalRegressor(
-    kernel="precomputed", alpha=35 * 0.01, n_basis=29, fit_intercept=False
+    kernel="precomputed", alpha=35 * 0.01, basis="fourier", n_basis=29, fit_intercept=False
 )
 
 

@@ -173,6 +173,11 @@ class Kernel(BaseEstimator):
         """What an estimator shows as its `kernel_`."""
         return self
 
+    @property
+    def _reads_gram(self) -> bool:
+        """Whether `_row_gradients` uses its K, which a sum must then split among its parts."""
+        return any(part._reads_gram for part in self._parts.values())
+
     def _row_gradients(self, A: Array, B: Array, K: Array, Gamma: Array) -> Gradients:
         """Return the gradients in A and in B of Σ Gamma ∘ K, for K = self(A, B). Spoils Gamma."""
         raise ValueError(
@@ -206,8 +211,11 @@ class _Pair(Kernel):
         return self.left._isotropic and self.right._isotropic
 
     def _row_gradients(self, A: Array, B: Array, K: Array, Gamma: Array) -> Gradients:
-        K1, product = self.left._evaluate(A, B), self._combine is np.multiply
-        K2 = self.right._evaluate(A, B) if product else K - K1
+        K1 = K2 = K
+        if product := self._combine is np.multiply:
+            K1, K2 = self.left._evaluate(A, B), self.right._evaluate(A, B)
+        elif self._reads_gram:
+            K2 = K - (K1 := self.left._evaluate(A, B))
         first = self.left._row_gradients(A, B, K1, Gamma * K2 if product else Gamma.copy())
         second = self.right._row_gradients(A, B, K2, Gamma * K1 if product else Gamma)
         return first[0] + second[0], first[1] + second[1]
@@ -249,7 +257,8 @@ class Scaled(Kernel):
         return self._with(kernel=self.kernel._centred(X, weights))
 
     def _row_gradients(self, A: Array, B: Array, K: Array, Gamma: Array) -> Gradients:
-        left, right = self.kernel._row_gradients(A, B, K / (self.factor or 1), Gamma)
+        K = K / (self.factor or 1) if self._reads_gram else K
+        left, right = self.kernel._row_gradients(A, B, K, Gamma)
         return self.factor * left, self.factor * right
 
     @property

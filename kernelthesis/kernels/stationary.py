@@ -141,6 +141,8 @@ class Gaussian(_Radial):
     array([[0.368]])
     """
 
+    _reads_gram = True
+
     def __init__(self, gamma: ArrayLike | None = None, base: Any = None) -> None:
         self.gamma, self.base = gamma, base
 
@@ -214,7 +216,7 @@ class Laplacian(Kernel):
     array([[0.368]])
     """
 
-    _widths = ("gamma",)
+    _widths, _reads_gram = ("gamma",), True
 
     def __init__(self, gamma: ArrayLike | None = None) -> None:
         self.gamma = gamma
