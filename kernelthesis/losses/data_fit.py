@@ -41,6 +41,13 @@ class _Groups:
         """Whether every cell has one weight f′(t)/t whatever its residual: one solve is enough."""
         return self.observed is None and is_quadratic(self.f)
 
+    @property
+    def polyhedral(self) -> bool:
+        """Whether the loss is linear on each cell but for corners, so that few cells are free."""
+        with np.errstate(over="ignore"):
+            slopes = self.f.slope(np.logspace(-20, 20, 81)[:, None])
+        return self.cells_apart and bool(np.all((slopes == 0) | (slopes == largest_slope(self.f))))
+
     def masked(self, M: Array) -> Array:
         return M if self.observed is None else M * self.observed
 

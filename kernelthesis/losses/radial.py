@@ -10,7 +10,7 @@ __all__ = ['LOSS_NAMES', 'Loss', 'RadialLoss', 'parameter', 'largest_slope', 'Sq
 from typing import Any, ClassVar, Self
 
 import numpy as np
-from scipy.special import xlogy
+from scipy.special import wrightomega, xlogy
 from sklearn.base import BaseEstimator, clone
 
 from .._core.checks import check_number
@@ -249,6 +249,18 @@ class Power(RadialLoss):
             return np.where(np.less_equal(s, 1), 0.0, np.inf)
         return np.power(s, p / (p - 1)) * (p - 1) / p
 
+    def conjugate_prox(self, s: Array, step: Array | float) -> Array:
+        if (p := parameter(self, "p", at_least=1)) == 1:
+            return np.clip(s, 0.0, 1.0) * np.ones_like(step)
+        k, x, c = 1 / (p - 1), np.log(np.maximum(s, 1e-300)), np.log(step)
+        y = np.minimum(x, (x - c) / k)
+        for _ in range(100):
+            total = np.logaddexp(y, c + k * y)
+            y = y - (total - x) / (np.exp(y - total) + k * np.exp(c + k * y - total))
+            if not np.any(total - x > 1e-11):
+                break
+        return np.where(np.greater(s, 0), np.exp(y), 0.0)
+
 
 class Exponential(RadialLoss):
     """The loss scale·(exp(t/scale) − 1), which weighs the largest errors most.
@@ -279,6 +291,10 @@ class Exponential(RadialLoss):
     def conjugate(self, s: Array) -> Array:
         s = np.maximum(s, 1.0)
         return parameter(self, "scale", above=0) * (xlogy(s, s) - (s - 1))
+
+    def conjugate_prox(self, s: Array, step: Array | float) -> Array:
+        c = step * parameter(self, "scale", above=0)
+        return np.minimum(s, np.maximum(c * wrightomega(s / c - np.log(c)), 1.0))
 
 # %% ../../nbs/0_foundations/02_radial.ipynb #fd3aaa73
 LOSS_NAMES: dict[str, type[RadialLoss]] = {

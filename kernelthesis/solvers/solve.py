@@ -19,22 +19,20 @@ from ..losses.data_fit import data_fit
 from ..solution import Array, Solution
 from .newton import solve_by_newton, suits_newton
 from .problem import DualProblem, Progress
-from .proximal_newton import solve_by_proximal_newton, step_cost
+from .proximal_newton import solve_by_proximal_newton
 from .splitting import first_steps, solve_by_splitting
 
 # %% ../../nbs/appendix/solvers/01_solve.ipynb #ee5fd028
 def plan(problem: DualProblem, max_iter: int) -> list[tuple[Callable[..., Solution], int]]:
     """Return the solvers to try in turn, each with the most iterations that it may take."""
-    n, d = problem.fit.V.shape
-    turns: list[tuple[Callable[..., Solution], int]] = []
-    if not problem.fit.quadratic:
-        if d > 1 and suits_newton(problem) and 8 * n * (4 * n + 8 * d) <= memory_limit():
-            turns.append((solve_by_newton, 40))
-        if step_cost(problem) < np.inf:
-            turns.append((solve_by_proximal_newton, 200))
-    if turns and not (turns[0][0] is solve_by_newton and d >= max(n / 10, 16)):
-        turns.insert(0, (solve_by_splitting, max(100, n // 15)))
-    return [*turns, (solve_by_splitting, max_iter)]
+    (n, d), fit = problem.fit.V.shape, problem.fit
+    opening, last = (solve_by_splitting, max(100, n // 15)), (solve_by_splitting, max_iter)
+    on_rows, on_cells = (solve_by_newton, 40), (solve_by_proximal_newton, 150)
+    if fit.quadratic or not problem.terms:
+        return [last]
+    if d > 1 and suits_newton(problem) and 8 * n * (4 * n + 8 * d) <= memory_limit():
+        return [*([] if d >= max(n / 10, 16) else [opening]), on_rows, on_cells, last]
+    return [*([] if fit.polyhedral else [opening]), on_cells, last]
 
 
 def standing(problem: DualProblem, solution: Solution) -> Progress:
