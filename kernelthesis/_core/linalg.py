@@ -105,7 +105,10 @@ def triangular_product(L: Array, B: Array) -> Array:
 
 def cholesky_solve(L: Array, B: Array) -> Array:
     """Solve (L @ L.T) X = B, in the precision of L."""
-    return get_lapack_funcs("potrs", (L,))(L.T, B, lower=False)[0] if B.size else B
+    if B.size == 0:
+        return B
+    trsm = get_blas_funcs("trsm", (L,))  # solving from the right keeps B in row order
+    return trsm(1.0, L.T, trsm(1.0, L.T, B.T, side=1), side=1, trans_a=True, overwrite_b=True).T
 
 
 def cholesky_inverse(L: Array) -> Array:

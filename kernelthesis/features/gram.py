@@ -66,7 +66,7 @@ class DenseGram:
 
         def solve(B: Array) -> Array:
             size = float(np.abs(B).max()) or 1.0  # single precision has a narrow range too
-            W = cholesky_solve(L, (B / size).astype(L.dtype, order="F"))
+            W = cholesky_solve(L, (B / size).astype(L.dtype, copy=False))
             return np.multiply(W, size, dtype=np.float64, order="C")
 
         return bordered(solve, np.ones((len(shift), 1)) if intercept else None)

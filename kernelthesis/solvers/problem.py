@@ -63,6 +63,11 @@ class DualProblem:
         """The Gram operator's pairs (K, A), or none if it only offers products and solves."""
         return getattr(self.gram, "terms", [])
 
+    @property
+    def scalar(self) -> bool:
+        """Whether the Gram operator is one matrix K, the same for every output."""
+        return [A is None for _, A in self.terms] == [True]
+
     @cached_property
     def typical(self) -> Array:
         """The size of a typical output; 0 if the zero function is already optimal."""

@@ -17,7 +17,7 @@ from .._core.memory import memory_limit
 from ..features.gram import Gram
 from ..losses.data_fit import data_fit
 from ..solution import Array, Solution
-from .newton import solve_by_newton, suits_newton
+from .newton import solve_by_newton
 from .problem import DualProblem, Progress
 from .proximal_newton import solve_by_proximal_newton
 from .splitting import first_steps, solve_by_splitting
@@ -27,10 +27,17 @@ def plan(problem: DualProblem, max_iter: int) -> list[tuple[Callable[..., Soluti
     """Return the solvers to try in turn, each with the most iterations that it may take."""
     (n, d), fit = problem.fit.V.shape, problem.fit
     opening, last = (solve_by_splitting, max(100, n // 15)), (solve_by_splitting, max_iter)
-    on_rows, on_cells = (solve_by_newton, 40), (solve_by_proximal_newton, 150)
+    on_rows, on_cells = (solve_by_newton, 40), (solve_by_proximal_newton, 400)
+    if len(problem.terms) > 1 and n * d <= 1000:  # one direct solve beats conjugate gradient
+        return [*([(solve_by_splitting, 2)] if fit.quadratic else []), on_cells, last]
     if fit.quadratic or not problem.terms:
         return [last]
-    if d > 1 and suits_newton(problem) and 8 * n * (4 * n + 8 * d) <= memory_limit():
+    if (
+        d > 1
+        and fit.rotation_invariant
+        and problem.scalar
+        and 8 * n * (4 * n + 8 * d) <= memory_limit()
+    ):
         return [*([] if d >= max(n / 10, 16) else [opening]), on_rows, on_cells, last]
     return [*([] if fit.polyhedral else [opening]), on_cells, last]
 
