@@ -152,7 +152,8 @@ def solve_by_proximal_newton(
     steps = NARROW * first_steps(problem)
     steps = np.minimum(steps, np.minimum(np.median(steps, axis=0), largest))
     history: list[float] = []
-    best, best_at, centre, guess, tries = (reached, W, b), 0, W, None, 0
+    best, best_at, lowest = (reached, W, b), 0, reached.primal
+    centre, guess, tries = W, None, 0
     with progress(None, "proximal Newton", verbose) as bar, np.errstate(all="ignore"):
         while len(history) < min(max_iter, best_at + PATIENCE):
             Z = fit.prox(X := centre + steps * R, steps)
@@ -170,8 +171,9 @@ def solve_by_proximal_newton(
                     found = problem.certify(guess, offset, tol, [*history, reached.gap], assessed)
                     if found.converged:
                         return found
-                if reached.beats(best[0]):
-                    best, best_at = (reached, guess, offset), len(history)
+                if reached.beats(best[0]) or reached.primal < (1 - 1e-6) * lowest:
+                    best_at, lowest = len(history), min(lowest, reached.primal)
+                best = (reached, guess, offset) if reached.beats(best[0]) else best
                 R = fit.V - b - product(W) / alpha
                 centre = fit.prox(centre + steps * R, steps) if t > FULL else centre
                 growth = 3.0 if tries <= 4 else 1.5 if t > FULL else 0.1
