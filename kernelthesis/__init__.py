@@ -5,10 +5,13 @@ from .autoencoder.supervised import DeepIOKR
 from .bias.estimator import DebiasedEstimator, debiased_scorer
 from .bias.weights import Debiased, debias
 from .duality.functional import FunctionalRegressor
+from .duality.hybrid import OutputKernelRegressor
 from .duality.regression import OVKRegressor
 from .duality.stability import StabilityBound, stability_bound
 from .duality.structured import IOKR
+from .duality.structured_tuning import IOKRCV
 from .duality.tuning import OVKRegressorCV
+from .model.transformer import KernelFeatures
 from .mom.classification import MoMClassifier
 from .mom.descent import mom_descent
 from .mom.means import median_of_means
@@ -24,18 +27,21 @@ __version__ = "0.1.0"
 
 __all__ = [
     "IOKR",
+    "IOKRCV",
     "BlockPlan",
     "Debiased",
     "DebiasedEstimator",
     "DeepIOKR",
     "FunctionalRegressor",
     "KernelAutoencoder",
+    "KernelFeatures",
     "MoMClassifier",
     "MoMMetricLearner",
     "MoMRanker",
     "MoMRegressor",
     "OVKRegressor",
     "OVKRegressorCV",
+    "OutputKernelRegressor",
     "Solution",
     "StabilityBound",
     "TournamentSearch",
