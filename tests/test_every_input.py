@@ -50,6 +50,9 @@ CASES = {
     ),
     "OVKRegressorCV": (kt.OVKRegressorCV(loss="squared"), "vector"),
     "IOKR": (kt.IOKR(loss="huber", tol=1e-12), "vector"),
+    "IOKRCV": (kt.IOKRCV(output_kernel="linear", alphas=[0.01, 1], tol=1e-12), "vector"),
+    "OutputKernelRegressor": (kt.OutputKernelRegressor(kt.OVKRegressor()), "vector"),
+    "KernelFeatures": (kt.KernelFeatures(landmarks=8, **SEED), "label"),
     "FunctionalRegressor": (kt.FunctionalRegressor(loss="huber", tol=1e-12), "curve"),
     "KernelAutoencoder": (kt.KernelAutoencoder(), "number"),
     "DeepIOKR": (kt.DeepIOKR(hidden_sizes=(2,)), "vector"),
@@ -66,7 +69,7 @@ CASES = {
         "number",
     ),
 }
-DUAL = ["OVKRegressor", "OVKRegressorCV", "IOKR", "FunctionalRegressor"]
+DUAL = ["OVKRegressor", "OVKRegressorCV", "IOKR", "IOKRCV", "FunctionalRegressor"]
 NETWORKS = {"KernelAutoencoder": "feature_kernel", "DeepIOKR": "encoder_kernel"}
 KERNEL_ARGUMENT = dict.fromkeys(DUAL, "kernel") | NETWORKS
 
@@ -140,7 +143,11 @@ def test_feature_names_are_kept_and_checked(name):
 
 
 @pytest.mark.parametrize(
-    "name", sorted(set(CASES) - {"FunctionalRegressor", "KernelAutoencoder", "MoMMetricLearner"})
+    "name",
+    sorted(
+        set(CASES)
+        - {"FunctionalRegressor", "KernelAutoencoder", "KernelFeatures", "MoMMetricLearner"}
+    ),
 )
 def test_one_dimensional_y_gives_one_dimensional_predictions(name):
     model, y = case(name)
@@ -251,7 +258,7 @@ def test_missing_and_infinite_values_are_named(name, bad, word):
         model.fit(spoilt, y)
     with pytest.raises(ValueError, match=word):
         answer(model.fit(X, y), spoilt)
-    if name != "KernelAutoencoder":
+    if name not in ("KernelAutoencoder", "KernelFeatures"):
         y[5] = bad
         with pytest.raises(ValueError, match=word):
             model.fit(X, y)
@@ -262,7 +269,7 @@ def test_mismatched_shapes_are_named(name):
     model, y = case(name)
     with pytest.raises(ValueError, match="2 features"):
         answer(model.fit(X, y), X[:, :2])
-    if name != "KernelAutoencoder":
+    if name not in ("KernelAutoencoder", "KernelFeatures"):
         with pytest.raises(ValueError, match=str(N - 1)):
             model.fit(X, y[1:])
 
@@ -372,7 +379,7 @@ def test_dask_arrays_are_refused_and_not_gathered(name):
 @pytest.mark.parametrize("routing", [False, True])
 def test_pipelines_and_searches(name, routing):
     model, y = case(name)
-    last = [KNeighborsClassifier(3)] if name == "MoMMetricLearner" else []
+    last = [KNeighborsClassifier(3)] if name in ("KernelFeatures", "MoMMetricLearner") else []
     pipeline = make_pipeline(StandardScaler(), model, *last)
     with sklearn.config_context(enable_metadata_routing=routing):
         search = GridSearchCV(

@@ -127,7 +127,7 @@ class OutputKernelRegressor(DecodingMixin, MetaEstimatorMixin, BaseEstimator):
         options = {} if sample_weight is None else {"sample_weight": weights}
         self.regressor_ = _fit_columns(self.regressor, X, Z, options)
         (self.embedding_mean_, self.components_), self.scale_ = subspace, sigma
-        vars(self).update(outputs.attributes(), _output_names=column_names(y))
+        self.__dict__.update(outputs.attributes(), _output_names=column_names(y))
         return self
 
     n_features_in_ = property(lambda self: self.regressor_.n_features_in_)

@@ -7,7 +7,7 @@ __all__ = ['Subspace', 'leading_subspace', 'fitted_subspace', 'reduced_batches']
 
 # %% ../../nbs/1_duality/06a_rank.ipynb #55af8b49
 from collections.abc import Iterable, Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 from scipy.linalg import eigh
@@ -35,7 +35,8 @@ def leading_subspace(
     blocks: Iterable[tuple[slice, Array]], weights: Array, rank: int, centre: bool = True
 ) -> Subspace:
     """Return the weighted principal subspace of some rows, which arrive in blocks."""
-    shares, origin, shift, M = weights / weights.sum(), None, 0.0, 0.0
+    shares = weights / weights.sum()
+    origin, shift, M = cast(Any, (None, 0.0, 0.0))
     for rows, H in blocks:
         origin = centre * H.mean(axis=0) if origin is None else origin  # against cancellation
         H = H - origin

@@ -292,7 +292,7 @@ class IOKR(DecodingMixin, BaseEstimator):
         settings = with_landmark_rows(settings, weights)
         outputs = embed_outputs(kernel, items, weights, settings)
         found = fit_structured(X, outputs, weights, settings, rank)
-        vars(self).update(found, _output_names=column_names(y))
+        self.__dict__.update(found, _output_names=column_names(y))
         return self
 
     _predictions = structured_predictions

@@ -31,7 +31,7 @@ from ..features.decoding import DecodingMixin
 from ..features.items import Items, as_items, as_outputs, column_names, distinct, take
 from ..features.scores import are_label_sets, only_matches, row_scores
 from ..kernels import Gaussian, Kernel, Linear, Spectrum, Tanimoto
-from ..losses import Cellwise, as_loss
+from ..losses import Cellwise, MaxMargin, as_loss
 from ..model.estimator import estimator
 from ..model.expansion import expansion_tags, training_inputs
 from ..model.fit import fit_expansion
@@ -64,7 +64,11 @@ def _offered(place: Indices, split: Split, rows: Indices, n_known: int) -> Any:
 def decoded_judge(outputs: Embedding, split: Split, items: Items, criterion: Any) -> Judge:
     """Return the judge that charges a held-out row one minus the score of its decoded answer."""
     decoder, V, place, _ = outputs
-    kernel, known, weights = decoder.kernel, decoder.known, np.bincount(split.rows, split.weights)
+    kernel, known, weights = (
+        decoder.kernel,
+        decoder.known,
+        np.bincount(split.rows, split.weights).astype(float),
+    )
     names = distinct(kernel._canonical(as_rows(known)))[1] if only_matches(kernel, known) else None
 
     def judge(rows: Indices, R: Array) -> Array:
@@ -153,7 +157,7 @@ def rank_costs(
     )
     folds = []
     for train, test in split.dealt:
-        weights = np.bincount(at[train], split.weights[train], len(used))
+        weights = np.bincount(at[train], split.weights[train], len(used)).astype(float)
         H = fit_expansion(X, V, weights, settings).predict(X)
         most = max(rank or 1 for rank in ranks)
         mean, U = leading_subspace([(slice(None), H)], weights, most, settings.fit_intercept)
@@ -188,8 +192,9 @@ def _choose_rank(
         return ranks[0], {}
     costs, weights = rank_costs(X, V, split, settings, judge, ranks)
     errors = np.average(costs, axis=1, weights=weights)
-    # Rounding keeps the judge's tie-break from counting as a clear gain.
-    best = errors.argmin() if listed else clear_gains(costs.round(7), weights).round(6).argmax()
+    # The threshold keeps the judge's tie-break from counting as a gain.
+    allowed = listed is not None or np.r_[True, clear_gains(costs, weights)[1:] > 1e-8]
+    best = np.where(allowed, errors, np.inf).argmin()
     return ranks[best], dict(zip(ranks, errors.tolist(), strict=True))
 
 # %% ../../nbs/1_duality/10a_structured_tuning.ipynb #da8e2720
@@ -210,7 +215,7 @@ class IOKRCV(DecodingMixin, BaseEstimator):
         default: Tanimoto, Gaussian and linear for label sets; linear and Gaussian for numbers; and
         spectrum kernels for strings. For molecules, pass "morgan".
     loss : loss, name, or a list of these, default="squared"
-        As in `IOKR`. A threshold left at None is tuned.
+        As in `IOKR`, "max_margin" aside. A threshold left at None is tuned.
     alphas : list of float, optional
         The penalties to try. By default they are searched in a range that suits the data.
     rank : int, or list of int and None, optional
@@ -283,6 +288,8 @@ class IOKRCV(DecodingMixin, BaseEstimator):
         """Search the settings and refit. Rows that share a value of `groups` leave together."""
         refuse_dask("IOKRCV", X, y, sample_weight, groups)
         settings, ranks = structured_settings(self), _check_ranks(self.rank)
+        if any(isinstance(as_loss(loss), MaxMargin) for loss in as_list("loss", self.loss)):
+            raise ValueError("IOKRCV cannot tune the loss MaxMargin; use GridSearchCV on IOKR.")
         if not callable(self.criterion):
             check_choice(
                 "criterion, unless a callable (y_true, y_pred),", self.criterion, ["score"]
@@ -297,11 +304,13 @@ class IOKRCV(DecodingMixin, BaseEstimator):
 
         seeded = replace(any_kernel(settings), random_state=self.random_state or 0)
         size = (
-            max(1500, np.count_nonzero(weights) // 3)
+            max(1500, int(np.count_nonzero(weights)) // 3)
             if drawn is None
             else max(2000, 2 * len(drawn))
         )
-        split = plan_split(X, distinct(items)[1], weights, seeded, self.cv, groups, int(size))
+        split = plan_split(
+            X, distinct(items)[1].astype(float), weights, seeded, self.cv, groups, size
+        )
         judge = partial(decoded_judge, items=items, criterion=self.criterion)
         tried = search_kernels(X, items, weights, split, settings, kernels, self.alphas, judge)
         best = winner(trials := [trial for _, trial in tried])
@@ -313,7 +322,7 @@ class IOKRCV(DecodingMixin, BaseEstimator):
         found = fit_structured(X, outputs, weights, best.settings, rank)
         found |= search_attributes(trials, best) | {"rank_": rank, "rank_errors_": rank_errors}
         found["cv_results_"]["output_kernel"] = [outputs.decoder.kernel for outputs, _ in tried]
-        vars(self).update(found, _output_names=column_names(y))
+        self.__dict__.update(found, _output_names=column_names(y))
         return self
 
     _predictions = structured_predictions

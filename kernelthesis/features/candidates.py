@@ -39,7 +39,8 @@ def _depth(item: Any) -> int:
 
 
 def _item_depths(items: Any) -> set[int]:
-    return {items.ndim - 1} if getattr(items, "ndim", 1) > 1 else _depths(items)
+    regular = isinstance(items, np.ndarray) and items.dtype != object
+    return {items.ndim - 1} if regular or getattr(items, "ndim", 1) > 1 else _depths(items)
 
 # %% ../../nbs/appendix/features/02_candidates.ipynb #2c5926bc
 def _sets_per_row(candidates: Any, known: Items, n_rows: int) -> list[Any] | None:

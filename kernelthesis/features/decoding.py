@@ -6,7 +6,7 @@
 __all__ = ['best_columns', 'running_best', 'Decoder', 'decode', 'decode_top_k', 'decode_scores', 'label_scores', 'DecodingMixin']
 
 # %% ../../nbs/0_foundations/05_decoding.ipynb #389fbcd7
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -216,10 +216,13 @@ def _has_labels(model: Any) -> bool:
     return hasattr(model, "candidates_") and are_label_sets(model.output_kernel_, model.candidates_)
 
 
-def _may_have_labels(model: Any) -> bool:
-    if hasattr(model, "candidates_") and not _has_labels(model):
-        raise AttributeError("It needs label sets as y: sets, or columns coded 0/1 or ±1.")
+def _needs_labels(model: Any) -> bool:
+    if not _has_labels(model):
+        raise AttributeError("First fit it to label sets: sets, or columns coded 0/1 or ±1.")
     return True
+
+
+_for_labels: Callable[[Callable[..., Array]], Callable[..., Array]] = available_if(_needs_labels)
 
 
 class DecodingMixin:
@@ -267,7 +270,7 @@ class DecodingMixin:
         check_floats(2 * n_rows * (first := next(lifted)).shape[1], what, "Pass fewer at a time")
         return np.concatenate([first, *lifted])
 
-    @available_if(_may_have_labels)
+    @_for_labels
     def decision_function(self, X: Any) -> Array:
         """Return a score for each label in `classes_`, if the outputs are label sets.
 
@@ -283,8 +286,7 @@ class DecodingMixin:
     @property
     def classes_(self) -> Any:
         """The labels, if the outputs are label sets: their sorted members, or column numbers."""
-        if not _has_labels(self):
-            raise AttributeError("classes_ exists after a fit to label sets.")
+        _needs_labels(self)
         return label_matrix(self.output_kernel_, self.candidates_)[0]
 
     def __sklearn_tags__(self) -> Any:
