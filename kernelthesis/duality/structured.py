@@ -26,7 +26,7 @@ from ..features.items import Items, as_outputs, column_names, distinct, kernel_r
 from ..features.landmarks import choose_landmarks
 from ..features.maps import embed, feature_map
 from ..kernels import Kernel, Linear, as_kernel, median_feature_distance
-from ..losses import Cellwise, MaxMargin, Squared, as_loss
+from ..losses import Cellwise, MaxMargin, as_loss, has_open_threshold
 from ..model.estimator import estimator
 from kernelthesis.model.expansion import (
     Expansion,
@@ -124,8 +124,8 @@ def embed_outputs(kernel: Kernel, items: Items, weights: Array, settings: Settin
         V = ComputedRows(exact.__getitem__, place, exact.shape[1])
     anchors: Any = features.anchors
     basis = known if np.array_equal(anchors, np.arange(len(first))) else take(known, anchors)
-    spread = 1.0
-    if not all(isinstance(loss, Squared | MaxMargin) for loss in _losses(settings.loss)):
+    spread = None
+    if any(map(has_open_threshold, _losses(settings.loss))):
         spread = median_feature_distance(kernel, rows[chosen], mass[chosen]) or 1.0
     return Embedding(Decoder(kernel, known, basis, features.root), V, place, spread)
 
