@@ -17,6 +17,15 @@ def test_digits_robust_losses_undo_most_of_the_damage():
     assert len(report.figure.axes) == len(rows) + 2
 
 
+def test_pixels_cellwise_losses_beat_row_wise_ones_and_imputation():
+    corrupted, missing = (
+        {row["model"]: row["against clean"] for row in rows}
+        for rows in experiments.pixels(quick=True).tables.values()
+    )
+    assert corrupted["cell-wise Huber"] < 1.3 < corrupted["row-wise Huber"]
+    assert missing["skip missing cells"] < min(1.2, missing["impute the mean"])
+
+
 def test_only_the_training_outputs_of_the_digits_are_corrupted():
     data = corrupted_digits()
     np.testing.assert_array_equal((data.Y_train != data.Y_clean).any(axis=1), data.corrupted)
@@ -26,7 +35,21 @@ def test_only_the_training_outputs_of_the_digits_are_corrupted():
 
 def test_regression_suite_yields_every_ceiling():
     lines = list(benchmarks.regression(quick=True))
-    assert [line.at_most for line in lines if line.at_most] == [1, 3, 3, 5, 1, 5, 8, 15, 4]
+    assert [line.at_most for line in lines if line.at_most] == [
+        1,
+        3,
+        3,
+        5,
+        2,
+        4,
+        1,
+        5,
+        1.5,
+        1.5,
+        2,
+        4,
+        4,
+    ]
     assert all(0 < line.value < np.inf for line in lines)
 
 

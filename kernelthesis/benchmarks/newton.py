@@ -26,7 +26,7 @@ def newton(*, quick: bool = False) -> Iterator[Measurement]:
     ridge = KernelRidge(kernel="rbf", gamma=0.3, alpha=0.1)
     peer = seconds(partial(ridge.fit, X, output_kernel(Y)), repeats)
 
-    for loss, target in [(Huber(0.3), 10), (EpsilonRidge(0.3), None), (EpsilonSVR(0.3), None)]:
+    for loss, target in [(Huber(0.3), 1.5), (EpsilonRidge(0.3), None), (EpsilonSVR(0.3), None)]:
         model = IOKR(kernel=Gaussian(0.3), output_kernel=output_kernel, loss=loss, alpha=0.1)
         ours = seconds(partial(model.fit, X, Y), repeats)
         assert model.dual_gap_ <= 1e-6

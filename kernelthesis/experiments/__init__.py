@@ -4,6 +4,7 @@ from .molecules import molecules
 from .adult import adult
 from .autoencoder import autoencoder
 from .digits import digits
+from .pixels import pixels
 from .yeast import yeast
 from .means import means
 from .outliers import outliers
@@ -20,6 +21,7 @@ __all__ = [
     "autoencoder",
     "molecules",
     "digits",
+    "pixels",
     "yeast",
     "bibtex",
     "lip",

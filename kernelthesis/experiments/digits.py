@@ -52,7 +52,7 @@ def mean_distance(Y: Array, predicted: Array) -> float:
 
 
 def holdout_search(
-    model: OVKRegressor, losses: list[RadialLoss], alphas: list[float], judge: Any = mean_distance
+    model: OVKRegressor, losses: list[Any], alphas: list[float], judge: Any = mean_distance
 ) -> GridSearchCV:
     """Return a search that chooses on a third of the rows, and refits on all of them."""
     return GridSearchCV(

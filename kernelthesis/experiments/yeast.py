@@ -82,7 +82,7 @@ def _compare(name: str, data: Bunch, corrupted: list[Array], alphas: list[float]
     settings = [f"Λ = {models[0].alpha / len(X):.1g}", _label(models[0].loss_)]
     return {
         "loss": name,
-        "thesis, 300 rows": _THESIS[name],
+        "published, 300 rows": _THESIS[name],
         "clean labels": errors[0],
         "chosen on clean labels": ", ".join(filter(None, settings)),
         "15% of rows flipped": Spread.of(errors[1:]),

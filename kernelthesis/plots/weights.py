@@ -11,6 +11,7 @@ from typing import Any
 import matplotlib.pyplot as plt
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.colors import LinearSegmentedColormap, LogNorm
 from matplotlib.ticker import LogLocator, MaxNLocator, NullFormatter
 from sklearn.pipeline import Pipeline
 
@@ -25,7 +26,7 @@ def _weights_of(model: Any) -> Array:
     if not hasattr(model, "robust_weights_"):
         raise ValueError(
             f"model, of type {type(model).__name__}, has no robust_weights_. Pass a fitted "
-            "OVKRegressor, IOKR or FunctionalRegressor with a radial loss."
+            "OVKRegressor, IOKR or FunctionalRegressor with a robust loss."
         )
     return np.asarray(model.robust_weights_)
 
@@ -39,6 +40,31 @@ def _plain_ticks(ax: Axes) -> None:
     ax.yaxis.set_minor_formatter(NullFormatter())
 
 # %% ../../nbs/appendix/plots/20_weights.ipynb #b2208b97
+def _cell_map(ax: Axes, weights: Array, threshold: float, n_labels: int) -> Axes:
+    """Colour each cell by its weight, as a share of the median positive weight of its output."""
+    used = np.ma.masked_less_equal(weights, 0)
+    shares = used / np.ma.median(used, axis=0)
+    ranked = shares.filled(np.inf).ravel()
+    down = np.argsort(ranked)[: np.count_nonzero(ranked < threshold)]
+    colours = LinearSegmentedColormap.from_list("", [VERMILION, "#dce9f5"])
+    image = ax.imshow(
+        shares.T,
+        cmap=colours.with_extremes(bad=GREY),
+        norm=LogNorm(min(ranked.min(), 0.25), 1),
+        aspect="auto",
+        interpolation="nearest" if len(weights) <= 500 else "antialiased",
+    )
+    ax.figure.colorbar(image, label="weight, against its output's median", format="{x:g}")
+    for row, column in zip(*np.divmod(down[:n_labels], weights.shape[1]), strict=True):
+        ax.annotate(str(row), (row, column), ha="center", va="center", fontsize=8, color="black")
+    for axis in ax.xaxis, ax.yaxis:
+        axis.set_major_locator(MaxNLocator("auto", integer=True, min_n_ticks=1))
+    unused = f"; grey: weight zero ({used.mask.sum()})" if used.mask.any() else ""
+    ax.set(xlabel="training row", ylabel="output", title=f"cells turned down ({len(down)}){unused}")
+    ax.grid(False)
+    return ax
+
+# %% ../../nbs/appendix/plots/20_weights.ipynb #b3afaad5
 @styled
 def plot_robust_weights(
     model: Any, *, threshold: float = 0.5, n_labels: int = 10, ax: Axes | None = None
@@ -47,6 +73,9 @@ def plot_robust_weights(
 
     Under Huber's loss these are the rows with the largest residuals. Under an ε-insensitive loss,
     a row near the edge of the tube may have a small weight too.
+
+    A cell-wise loss gives a map, with one line for each output. Each cell is compared with the
+    others of its output, and a missing cell is grey, like any other of weight zero.
 
     Parameters
     ----------
@@ -72,11 +101,12 @@ def plot_robust_weights(
     ['7']
     """
     weights, n_labels = _weights_of(model), check_count("n_labels", n_labels, at_least=0)
-    used = weights > 0
-    level = check_number("threshold", threshold, above=0)
+    used, level = weights > 0, check_number("threshold", threshold, above=0)
+    ax = plt.subplots()[1] if ax is None else ax
+    if weights.ndim == 2:
+        return _cell_map(ax, weights, level, n_labels)
     level *= float(np.median(weights[used])) if used.any() else 1.0
     kept, down = np.flatnonzero(weights >= level), np.flatnonzero(used & (weights < level))
-    ax = plt.subplots()[1] if ax is None else ax
     ax.set(yscale="log", xlabel="training row", ylabel="weight given by the loss")
     ax.axhline(level, color=GREY, lw=0.8, ls=":")
     for rows, name, marker, colour in [

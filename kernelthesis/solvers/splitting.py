@@ -29,7 +29,7 @@ from .problem import DualProblem, Progress, prox_norms, prox_rates
 
 # %% ../../nbs/1_duality/02_splitting.ipynb #43cfcfbd
 RELAXATION = 1.6  # η in (3)
-CONDITION = 1e11  # the largest w·‖K‖/alpha that leaves the solve in (3) some digits
+CONDITION = 1e11  # the largest σ·‖K‖/alpha that leaves the solve in (3) some digits
 
 
 def by_row(fit: DataFit, steps: Array) -> Array:
