@@ -5,6 +5,7 @@ from .autoencoder.supervised import DeepIOKR
 from .bias.estimator import DebiasedEstimator, debiased_scorer
 from .bias.weights import Debiased, debias
 from .duality.functional import FunctionalRegressor
+from .duality.functional_tuning import FunctionalRegressorCV
 from .duality.hybrid import OutputKernelRegressor
 from .duality.regression import OVKRegressor
 from .duality.stability import StabilityBound, stability_bound
@@ -33,6 +34,7 @@ __all__ = [
     "DebiasedEstimator",
     "DeepIOKR",
     "FunctionalRegressor",
+    "FunctionalRegressorCV",
     "KernelAutoencoder",
     "KernelFeatures",
     "MoMClassifier",

@@ -63,6 +63,7 @@ def fitted_models():
             X,
             curves,
         ),
+        ("functional_cv", kt.FunctionalRegressorCV(), X, curves),
         ("autoencoder", kt.KernelAutoencoder(), X, None),
         (
             "autoencoder_strings",

@@ -54,6 +54,12 @@ CASES = {
     "OutputKernelRegressor": (kt.OutputKernelRegressor(kt.OVKRegressor()), "vector"),
     "KernelFeatures": (kt.KernelFeatures(landmarks=8, **SEED), "label"),
     "FunctionalRegressor": (kt.FunctionalRegressor(loss="huber", tol=1e-12), "curve"),
+    "FunctionalRegressorCV": (
+        kt.FunctionalRegressorCV(
+            kernel="rbf", loss="squared", alphas=[0.01, 1], basis="spline", n_basis=5
+        ),
+        "curve",
+    ),
     "KernelAutoencoder": (kt.KernelAutoencoder(), "number"),
     "DeepIOKR": (kt.DeepIOKR(hidden_sizes=(2,)), "vector"),
     "MoMRegressor": (kt.MoMRegressor(n_blocks=3, **SEED), "number"),
@@ -69,7 +75,8 @@ CASES = {
         "number",
     ),
 }
-DUAL = ["OVKRegressor", "OVKRegressorCV", "IOKR", "IOKRCV", "FunctionalRegressor"]
+DUAL = ["OVKRegressor", "OVKRegressorCV", "IOKR", "IOKRCV"]
+DUAL += ["FunctionalRegressor", "FunctionalRegressorCV"]
 NETWORKS = {"KernelAutoencoder": "feature_kernel", "DeepIOKR": "encoder_kernel"}
 KERNEL_ARGUMENT = dict.fromkeys(DUAL, "kernel") | NETWORKS
 

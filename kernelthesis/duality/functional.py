@@ -296,6 +296,8 @@ class FunctionalRegressor(RegressorMixin, BaseEstimator):
         Draws the landmarks.
     verbose : bool, default=False
         Whether to show a progress bar.
+    n_jobs : int, optional
+        The threads for a fit with landmarks, as in `OVKRegressor`.
 
     Attributes
     ----------
@@ -350,11 +352,13 @@ class FunctionalRegressor(RegressorMixin, BaseEstimator):
         max_iter: int = 1000,
         random_state: Any = None,
         verbose: bool = False,
+        n_jobs: int | None = None,
     ) -> None:
         self.kernel, self.loss, self.alpha = kernel, loss, alpha
         self.grid, self.basis, self.n_basis, self.missing = grid, basis, n_basis, missing
         self.fit_intercept, self.tol, self.max_iter = fit_intercept, tol, max_iter
         self.landmarks, self.random_state, self.verbose = landmarks, random_state, verbose
+        self.n_jobs = n_jobs
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, grids: Any = None) -> Self:
         """Fit inputs X to the curves y, of shape (n_samples, n_points).
