@@ -75,20 +75,20 @@ def smoother_from_features(features: Array, s: Array, intercept: bool) -> Smooth
 
 # %% ../../nbs/1_duality/09_leave_one_out.ipynb #40804d94
 def curvatures(loss: RadialLoss, W: Array, R: Array, s: Array) -> Array:
-    """Return the weights c of the ridge problem that resembles a fit with forces W ≠ 0."""
-    t, pull = row_norms(R), row_norms(W)
-    pulling = pull > 0
-    directions = W[pulling] * (np.sqrt(s[pulling]) / pull[pulling])[:, None]
+    """Return the weights c of the ridge problem that resembles a fit with duals W ≠ 0."""
+    t, size = row_norms(R), row_norms(W)
+    support = size > 0
+    directions = W[support] * (np.sqrt(s[support]) / size[support])[:, None]
     overlap = outer_gram(directions.T if R.shape[1] < len(directions) else directions)
-    share = inner(overlap, overlap) / s[pulling].sum() ** 2
+    share = inner(overlap, overlap) / s[support].sum() ** 2
 
-    reach = weighted_median(t[pulling], s[pulling]) / 2 or np.finfo(float).tiny ** 0.25
+    reach = weighted_median(t[support], s[support]) / 2 or np.finfo(float).tiny ** 0.25
     along = (loss.slope(t + reach) - np.sign(t - reach) * loss.slope(abs(t - reach))) / (2 * reach)
     aside = np.hypot(t, reach / np.sqrt(3))  # the root mean square norm, across the window
     across = loss.slope(aside) / aside
     # Some curvature must remain: one row alone in the window would seem to hold the whole fit.
     c = np.maximum(share * along + (1 - share) * across, 0.1 * across)
-    typical = weighted_median(c[pulling], s[pulling]) or np.max(pull / s) / reach
+    typical = weighted_median(c[support], s[support]) or np.max(size / s) / reach
     return s * np.maximum(c, 1e-7 * typical)
 
 

@@ -36,7 +36,7 @@ def add_downloads() -> None:
 
 def page_of(notebook: str) -> str:
     """Return the page that nbdev makes of a notebook, both as paths from the top."""
-    return re.sub(r"(?:\b\d+_)?(\w+)\.ipynb$", r"\1.html", notebook)
+    return re.sub(r"(?:\b\d+[a-z]?_)?(\w+)\.ipynb$", r"\1.html", notebook)
 
 
 def glossary() -> dict[str, str]:
