@@ -77,8 +77,9 @@ def test_streaming_from_a_memory_map_changes_nothing(tmp_path):
     X, Y, _ = sample(40_000)
     np.save(tmp_path / "X.npy", X := X.astype(np.float32))
     model = OVKRegressor(kernel=Gaussian(1.0), loss="huber", landmarks=400, random_state=0)
-    expected, mapped = model.fit(X, Y).predict(X[:50]), np.load(tmp_path / "X.npy", mmap_mode="r")
+    mapped = np.load(tmp_path / "X.npy", mmap_mode="r")
     with sklearn.config_context(working_memory=16):
+        expected = model.set_params(n_jobs=1).fit(X, Y).predict(X[:50])
         assert peak_bytes(lambda: model.fit(mapped, Y)) < 0.6 * 8 * 40_000 * 400
     assert_allclose(model.predict(mapped[:50]), expected, atol=1e-9)
 
@@ -88,7 +89,7 @@ def test_objects_and_progress(capsys):
     counts = [word.count("ab") for word in words]
     model = OVKRegressor(kernel=Spectrum(2), loss="huber", alpha=1e-3, landmarks=40, random_state=0)
     assert model.set_params(verbose=True).fit(words, counts).score(words, counts) > 0.999
-    assert "splitting" in capsys.readouterr().err
+    assert "gap=" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize(

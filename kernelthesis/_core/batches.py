@@ -12,7 +12,7 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, closing, contextmanager
-from contextvars import copy_context
+from contextvars import Context, copy_context
 from copy import copy
 from dataclasses import dataclass
 from functools import cache, partial, reduce
@@ -27,6 +27,7 @@ from sklearn.utils import gen_batches
 from threadpoolctl import ThreadpoolController
 
 from .checks import is_dask
+from .linalg import ON_THREADS
 from ..solution import Array
 
 # %% ../../nbs/appendix/core/08_batches.ipynb #dc265c53
@@ -99,20 +100,28 @@ def count_threads(n_jobs: Any) -> int:
     return int(n_jobs) if int(n_jobs) > 0 else max(cpu_count() + 1 + int(n_jobs), 1)
 
 # %% ../../nbs/appendix/core/08_batches.ipynb #c48ee425
-def _in_order(function: Callable[[int], Any], count: int, threads: int) -> Any:
+def _context() -> Context:
+    """Return a copy of the caller's context, in which products release the interpreter's lock."""
+    context = copy_context()
+    context.run(ON_THREADS.set, True)
+    return context
+
+
+def _in_order(function: Callable[[int], Any], count: int, n_jobs: int | None) -> Any:
     """Yield function(0), function(1), ..., computed on threads."""
     if count == 1:  # BLAS may as well keep its own threads
         yield function(0)
         return
+    threads = count_threads(n_jobs)
     with _blas().on_one_thread():
         if threads == 1:
-            yield from map(function, range(count))
+            yield from (_context().run(function, position) for position in range(count))
             return
         pool = ThreadPoolExecutor(threads, "kernelthesis", partial(set_config, **get_config()))
         pending: deque[Future[Any]] = deque()
         try:
             for position in range(count):
-                pending.append(pool.submit(copy_context().run, function, position))
+                pending.append(pool.submit(_context().run, function, position))
                 if len(pending) > 2 * threads:
                     yield pending.popleft().result()
             while pending:
@@ -127,7 +136,7 @@ class Batches:
     def __init__(
         self, arrays: Sequence[Any], size: int, n_jobs: int | None = None, first: int = 0
     ) -> None:
-        self.arrays, self.threads, self.first = arrays, count_threads(n_jobs), first
+        self.arrays, self.n_jobs, self.first = arrays, n_jobs, first
         self.slices = _cut(first, arrays[0].shape[0], size)
         self.states: list[dict[str, Any]] = [{} for _ in self.slices]
 
@@ -137,7 +146,7 @@ class Batches:
             own = slice(rows.start - self.first, rows.stop - self.first)
             return visit(Batch(rows, tuple(a[own] for a in self.arrays), self.states[position]))
 
-        return closing(_in_order(run, len(self.slices), self.threads))
+        return closing(_in_order(run, len(self.slices), self.n_jobs))
 
     def total(self, visit: Visit, combine: Any = operator.add, keep: bool = False) -> Sums:
         """Combine the visits' tuples. Only `keep` promises that what they put in `state` lasts."""
@@ -222,7 +231,8 @@ def _visit_chunk(method: Callable[[Batches], Any], keep: bool, chunk: Any) -> An
     batches = copy(chunk[0])
     batches.states = [dict(state) for state in batches.states]
     with _blas().on_one_thread():  # the scheduler's threads are already on every core
-        return (batches, method(batches)) if keep else method(batches)
+        result = _context().run(method, batches)
+    return (batches, result) if keep else result
 
 
 def _cut_like(array: Any, lengths: tuple[int, ...]) -> Any:
@@ -262,12 +272,13 @@ class DaskBatches(Batches):
 
         visited = self._tasks(partial(Batches.total, visit=visit, combine=combine), keep)
         sums = [chunk[1] for chunk in visited] if keep else visited
-        while len(sums) > 1:
+        while len(sums) > 8:
             groups = gen_batches(len(sums), 8)
             sums = [dask.delayed(_fold)(combine, sums[group]) for group in groups]
         if keep:
-            sums[0], *self.chunks = dask.persist(sums[0], *visited, optimize_graph=False)
-        return sums[0].compute(optimize_graph=False)
+            held = dask.persist(*sums, *visited, optimize_graph=False)
+            sums, self.chunks = list(held[: len(sums)]), list(held[len(sums) :])
+        return _fold(combine, dask.compute(*sums, optimize_graph=False))
 
     def each(self, visit: Callable[[Batch], Array], shape: tuple[int, ...] = ()) -> Any:
         import dask.array as da

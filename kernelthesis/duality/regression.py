@@ -22,7 +22,7 @@ from kernelthesis.model.expansion import (
 )
 from ..model.fit import fit_expansion
 from ..model.inputs import check_targets, column_names, observed_weights, r2
-from ..model.on_dask import align, check_columns, predict_on_workers, score_on_workers
+from ..model.on_dask import fit_on_workers, predict_on_workers, score_on_workers
 from ..model.settings import Settings
 from ..solution import Array
 
@@ -64,6 +64,9 @@ class OVKRegressor(RegressorMixin, BaseEstimator):
         Draws the landmarks.
     verbose : bool, default=False
         Whether to show a progress bar.
+    n_jobs : int, optional
+        The threads of a landmark fit and of prediction; the result does not depend on it. By
+        default, as many as BLAS uses. A kernel of your own is called from all of them.
 
     Attributes
     ----------
@@ -111,25 +114,23 @@ class OVKRegressor(RegressorMixin, BaseEstimator):
         max_iter: int = 1000,
         random_state: Any = None,
         verbose: bool = False,
+        n_jobs: int | None = None,
     ) -> None:
         self.kernel, self.loss, self.alpha, self.operator = kernel, loss, alpha, operator
         self.fit_intercept, self.tol, self.max_iter = fit_intercept, tol, max_iter
         self.landmarks, self.random_state, self.verbose = landmarks, random_state, verbose
-        self.missing = missing
+        self.missing, self.n_jobs = missing, n_jobs
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Fit inputs X, of any kind that the kernel takes, to outputs y of shape (n,) or (n, d)."""
         settings, names = Settings.of(self), column_names(y)
         if self.landmarks is not None and is_dask(X) and not settings.input_kernel._pairwise:
-            given, (X, y, weights) = X, align(X, y, sample_weight)
-            check_columns(self, given, reset=True)
-        else:
-            refuse_dask("OVKRegressor without landmarks, or with X in memory,", X, y, sample_weight)
-            X, y = (
-                training_inputs(self, X, settings),
-                check_targets(y, type(self).__name__, self.missing),
-            )
-            weights = observed_weights(y, sample_weight, names)
+            vars(self).update(fit_on_workers(self, X, y, sample_weight), _output_names=names)
+            return self
+        refuse_dask("OVKRegressor without landmarks, or with X in memory,", X, y, sample_weight)
+        X = training_inputs(self, X, settings)
+        y = check_targets(y, type(self).__name__, self.missing)
+        weights = observed_weights(y, sample_weight, names)
         fitted = fit_expansion(X, y[:, None] if y.ndim == 1 else y, weights, settings)
         vars(self).update(fitted.attributes(self.operator, flat=y.ndim == 1), _output_names=names)
         return self

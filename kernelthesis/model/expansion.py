@@ -16,6 +16,7 @@ import numpy as np
 from scipy.linalg import pinvh
 from sklearn.utils.validation import check_is_fitted, validate_data
 
+from .._core.batches import Batch, Batches
 from .._core.linalg import batches, matmul
 from .._core.rows import Rows
 from ..kernels import Kernel, as_input_kernel
@@ -36,20 +37,26 @@ class Expansion:
     loss: Any = None
     solution: Solution | None = None  # on all the rows; the start for a nearby fit
     landmarks: Indices | None = None
+    n_jobs: int | None = None
 
-    def batches(self, X: Rows, extra_floats: int = 0) -> Iterator[tuple[slice, Array]]:
-        """Yield h(x) + b for batches of checked rows, with room for `extra_floats` for each row."""
+    def predict(self, X: Rows) -> Array:
+        """Return h(x) + b for checked rows, in batches that stay in the processor's cache."""
         used = np.flatnonzero(self.coef.any(axis=1))
         coef, basis = self.coef[used], self.basis[used]
         terms = [(kernel, coef if A is None else matmul(coef, A)) for kernel, A in self.terms]
-        for rows in batches(X.shape[0], 2 * sum(coef.shape) + extra_floats):
-            H = np.zeros((rows.stop - rows.start, coef.shape[1])) + self.intercept
-            for kernel, weights in terms if len(coef) else []:
-                H += matmul(kernel(X[rows], basis), weights)
-            yield rows, H
 
-    def predict(self, X: Rows) -> Array:
-        return np.concatenate([H for _, H in self.batches(X)])
+        def visit(batch: Batch) -> Any:
+            parts = (matmul(kernel(*batch.arrays, basis), C) for kernel, C in terms if len(used))
+            return sum(parts, self.intercept)
+
+        room = next(batches(X.shape[0], 2 * sum(coef.shape))).stop
+        size = min(max(2**21 // sum(coef.shape), 512), room)
+        return np.asarray(Batches([X], size, self.n_jobs).each(visit, coef.shape[1:]))
+
+    def batches(self, X: Rows, extra_floats: int = 0) -> Iterator[tuple[slice, Array]]:
+        """Yield the predictions in parts, with room for `extra_floats` for each row."""
+        for rows in batches(X.shape[0], 2 * sum(self.coef.shape) + extra_floats):
+            yield rows, self.predict(X[rows])
 
     def attributes(self, operator: Any, flat: bool = False) -> dict[str, Any]:
         """Return a model's fitted attributes. `flat` drops the axis of a single output."""
@@ -76,7 +83,8 @@ class Expansion:
         check_is_fitted(model, "dual_coef_")
         terms = separable_terms(as_input_kernel(model.kernel_), model.operator_)
         coef = model.dual_coef_.reshape(len(model.dual_coef_), -1)
-        return cls(terms, model.X_fit_, coef, np.atleast_1d(model.intercept_))
+        n_jobs = getattr(model, "n_jobs", None)
+        return cls(terms, model.X_fit_, coef, np.atleast_1d(model.intercept_), n_jobs=n_jobs)
 
 # %% ../../nbs/appendix/model/02_expansion.ipynb #8dd7abbb
 def _inputs(model: Any, X: Any, kernel: Kernel, streamed: bool, like: Any = None) -> Rows:

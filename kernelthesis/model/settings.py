@@ -11,6 +11,7 @@ from functools import reduce
 from operator import add
 from typing import Any, Self
 
+from .._core.batches import count_threads
 from .._core.checks import check_choice, check_count, check_number
 from ..kernels import Kernel, as_input_kernel
 from ..losses import MaxMargin, as_loss
@@ -42,6 +43,7 @@ class Settings:
         check_choice("fit_intercept", self.fit_intercept, (True, False))
         check_number("tol", self.tol, at_least=0)
         check_count("max_iter", self.max_iter)
+        count_threads(1 if self.n_jobs is None else self.n_jobs)
         for loss in self.loss if isinstance(self.loss, list | tuple) else [self.loss]:
             if isinstance(as_loss(loss), MaxMargin) and not self.decoded:
                 raise ValueError('loss MaxMargin works in IOKR only; use another, such as "huber".')
