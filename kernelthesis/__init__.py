@@ -4,9 +4,11 @@ from .autoencoder.estimator import KernelAutoencoder
 from .autoencoder.supervised import DeepIOKR
 from .bias.estimator import DebiasedEstimator, debiased_scorer
 from .bias.weights import Debiased, debias
+from .duality.automatic import AutoKernelRegressor
 from .duality.functional import FunctionalRegressor
 from .duality.functional_tuning import FunctionalRegressorCV
 from .duality.hybrid import OutputKernelRegressor
+from .duality.quantiles import KernelQuantileRegressor
 from .duality.regression import OVKRegressor
 from .duality.stability import StabilityBound, stability_bound
 from .duality.structured import IOKR
@@ -29,6 +31,7 @@ __version__ = "0.1.0"
 __all__ = [
     "IOKR",
     "IOKRCV",
+    "AutoKernelRegressor",
     "BlockPlan",
     "Debiased",
     "DebiasedEstimator",
@@ -37,6 +40,7 @@ __all__ = [
     "FunctionalRegressorCV",
     "KernelAutoencoder",
     "KernelFeatures",
+    "KernelQuantileRegressor",
     "MoMClassifier",
     "MoMMetricLearner",
     "MoMRanker",

@@ -1,6 +1,8 @@
 """Figures for fitted models, in the book's style."""
 
 from .bias import plot_debiased, plot_overlap
+from .fan import plot_quantiles
+from .importances import plot_importances
 from .loss_curve import plot_loss_curve
 from .style import use_style
 from .weights import plot_robust_weights
@@ -9,6 +11,8 @@ __all__ = [
     "plot_debiased",
     "plot_overlap",
     "plot_robust_weights",
+    "plot_importances",
     "plot_loss_curve",
+    "plot_quantiles",
     "use_style",
 ]
