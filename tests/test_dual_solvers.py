@@ -129,6 +129,17 @@ def test_an_exact_fit_is_certified(loss):
     np.testing.assert_allclose(model.predict(X), y, atol=1e-6)
 
 
+@pytest.mark.parametrize("loss", ["huber", "epsilon_svr", "cellwise_huber"])
+@pytest.mark.parametrize(("n", "d"), [(100, 1), (100, 3), (300, 2), (60, 20)])
+def test_a_linear_kernel_on_large_inputs_reaches_its_gap(loss, n, d):
+    X, Y, _ = data(n, d)
+    model = OVKRegressor(kernel="linear", loss=loss).fit(X * 1e4, Y)
+    assert model.dual_gap_ <= 1e-6
+    # The penalty is next to nothing, so a hundred times more of it changes little.
+    easier = OVKRegressor(kernel="linear", loss=loss).fit(X * 1e3, Y)
+    np.testing.assert_allclose(model.predict(X * 1e4), easier.predict(X * 1e3), atol=5e-3)
+
+
 def test_a_penalty_below_rounding_warns_and_still_gives_least_squares():
     X, Y, _ = data(40, 2)
     with pytest.warns(ConvergenceWarning):
