@@ -3,9 +3,13 @@ import pytest
 from sklearn.metrics import f1_score
 from sklearn.preprocessing import normalize
 
+from kernelthesis import IOKRCV
 from kernelthesis.benchmarks import structured
+from kernelthesis.datasets import load_yeast
 from kernelthesis.experiments import bibtex
 from kernelthesis.experiments.bibtex import published_model, row_f1, standardised_bibtex
+from kernelthesis.experiments.tags import first_rows, rank_table
+from kernelthesis.kernels import Gaussian
 
 
 @pytest.mark.needs_data("bibtex")
@@ -36,7 +40,18 @@ def test_max_margin_fails_by_its_flat_kernel_and_recovers_with_a_centred_one():
     assert recovered > 0.9 * row_f1({}, X, Y, X_new, Y_new).mean()
 
 
-def test_the_suite_reports_both_targets():
-    accuracy, cost = structured(quick=True)
-    assert (accuracy.at_least, cost.at_most) == (44.7, 2.5)
-    assert 50 < accuracy.value <= 100
+def test_the_suite_reports_every_target():
+    lines = list(structured(quick=True))
+    assert [line.at_least or line.at_most for line in lines[:4]] == [44.7, 1.5, 49.5, 40]
+    assert [line.at_least for line in lines[4:]] == [0, 0]
+    assert 50 < lines[0].value < lines[2].value <= 100
+
+
+@pytest.mark.needs_data("yeast")
+def test_cutting_the_directions_equals_fitting_at_that_rank():
+    data = first_rows(load_yeast(), 80)
+    tuned = IOKRCV(kernel=Gaussian(1.0), output_kernel="tanimoto", alphas=[0.1], rank=[None])
+    table = rank_table(tuned.fit(data.X_train, data.Y_train), data, [2, 8])
+    for row, rank in zip(table, [2, 8, None], strict=True):
+        score = tuned.set_params(rank=[rank]).fit(data.X_train, data.Y_train).score
+        assert row["F1"] == pytest.approx(100 * score(data.X_test, data.Y_test))

@@ -95,6 +95,7 @@ class OutputKernelRegressor(DecodingMixin, MetaEstimatorMixin, BaseEstimator):
     Examples
     --------
     >>> from sklearn.tree import DecisionTreeRegressor
+    >>> from kernelthesis import OutputKernelRegressor
     >>> X, tags = [[0], [1], [5], [6]], [{"a"}, {"a", "b"}, {"c"}, {"c"}]
     >>> model = OutputKernelRegressor(DecisionTreeRegressor(), "tanimoto").fit(X, tags)
     >>> model.predict([[0.2], [7]]).tolist()

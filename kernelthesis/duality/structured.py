@@ -250,6 +250,7 @@ class IOKR(DecodingMixin, BaseEstimator):
 
     Examples
     --------
+    >>> from kernelthesis import IOKR
     >>> from kernelthesis.kernels import Spectrum
     >>> X, words = [[0], [1], [5], [6]], ["cat", "cats", "dog", "dogs"]
     >>> model = IOKR(output_kernel=Spectrum(2), alpha=0.01).fit(X, words)

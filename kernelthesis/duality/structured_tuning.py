@@ -247,6 +247,7 @@ class IOKRCV(DecodingMixin, BaseEstimator):
     Examples
     --------
     >>> import numpy as np
+    >>> from kernelthesis import IOKRCV
     >>> X = np.random.default_rng(0).uniform(-1, 1, (60, 2))
     >>> tags = [{"east" if a > 0 else "west", "north" if b > 0 else "south"} for a, b in X]
     >>> model = IOKRCV().fit(X, tags)
@@ -273,12 +274,8 @@ class IOKRCV(DecodingMixin, BaseEstimator):
         verbose: bool = False,
         n_jobs: int | None = None,
     ) -> None:
-        self.kernel, self.output_kernel, self.loss, self.alphas = (
-            kernel,
-            output_kernel,
-            loss,
-            alphas,
-        )
+        self.kernel, self.output_kernel = kernel, output_kernel
+        self.loss, self.alphas = loss, alphas
         self.rank, self.cv, self.criterion, self.operator = rank, cv, criterion, operator
         self.fit_intercept, self.landmarks = fit_intercept, landmarks
         self.tol, self.max_iter = tol, max_iter

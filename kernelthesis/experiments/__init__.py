@@ -13,6 +13,7 @@ from .circles import circles
 from .bias import bias
 from .lip import lip
 from .bibtex import bibtex
+from .tags import tags
 from .shrubs import shrubs
 
 # One function per experiment, each returning a `Report`, in the order of the book.
@@ -24,6 +25,7 @@ __all__ = [
     "pixels",
     "yeast",
     "bibtex",
+    "tags",
     "lip",
     "means",
     "outliers",

@@ -84,7 +84,7 @@ def _draw(table: Table) -> Figure:
 
 # %% ../../nbs/5_experiments/22_bibtex.ipynb #14df842c
 def bibtex(*, quick: bool = False, random_state: int = 0, verbose: bool = False) -> Report:
-    """Tag Bibtex entries by IOKR, and try to beat the published F1 of 44.9.
+    """Tag Bibtex entries by IOKR, and try to beat the published F1.
 
     Parameters
     ----------
@@ -102,6 +102,7 @@ def bibtex(*, quick: bool = False, random_state: int = 0, verbose: bool = False)
 
     Examples
     --------
+    >>> from kernelthesis.experiments import bibtex
     >>> [row["model"] for row in bibtex(quick=True).tables["Test F1"][:4]]
     ['published', 'its settings, here', 'ridge', 'Huber']
     """
