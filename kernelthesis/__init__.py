@@ -2,6 +2,7 @@
 
 from .autoencoder.estimator import KernelAutoencoder
 from .autoencoder.supervised import DeepIOKR
+from .bias.calibration import calibrate
 from .bias.estimator import DebiasedEstimator, debiased_scorer
 from .bias.weights import Debiased, debias
 from .duality.automatic import AutoKernelRegressor
@@ -52,6 +53,7 @@ __all__ = [
     "StabilityBound",
     "TournamentSearch",
     "block_plan",
+    "calibrate",
     "debias",
     "debiased_scorer",
     "median_of_means",

@@ -4,11 +4,12 @@
 
 # %% auto #0
 __all__ = ['SOURCES', 'PANEL', 'local_path', 'fetch', 'load_yeast', 'load_bibtex', 'load_lip', 'load_nci', 'load_adult',
-           'load_shrubs', 'load_gas_turbine', 'load_panel']
+           'load_shrubs', 'load_schools', 'load_gas_turbine', 'load_panel']
 
-# %% ../nbs/5_experiments/00_datasets.ipynb #fbe8e01c
+# %% ../nbs/5_experiments/00_datasets.ipynb #57952695
 import csv
 import io
+import lzma
 import os
 import re
 from pathlib import Path
@@ -24,7 +25,7 @@ from sklearn.utils import Bunch
 from ._core.checks import check_choice
 from .solution import Array
 
-# %% ../nbs/5_experiments/00_datasets.ipynb #fe2e1d60
+# %% ../nbs/5_experiments/00_datasets.ipynb #02154b37
 _GITHUB = "https://raw.githubusercontent.com"
 _MULAN = f"{_GITHUB}/tsoumakas/mulan/43f6389095ad71984264db4387a8074b22bc7d4a/data/multi-label"
 _LIP = f"{_GITHUB}/plaforgue/dual_exp/44b545484bc26c1bb53624c3859839e96f774550/Data"
@@ -32,12 +33,13 @@ _SU = f"{_GITHUB}/hongyusu/Master_thesis/69752c2551a5462319ddb14af83ea993c33ab07
 _CELLMINER = f"{_GITHUB}/CBIIT/rcellminerData/7eabea8b5f53f1dd71396ba9775d9170a2359e21/inst/extdata"
 _UCI = "https://archive.ics.uci.edu/ml/machine-learning-databases/adult"
 _WDATA = f"{_GITHUB}/noeliasanchmrt/WData/d7714790332204aa4ef0e32e8dd673e3b51c7130/data-raw"
+_SURVEY = f"{_GITHUB}/cran/survey/4834b8bc91f6414ad4514552daaed8990a86d9c1/data"
 _TURBINE = (
     f"{_GITHUB}/xiao-lin-ux/ChE352-Process-Simulation/"
     "cab09e17231669680a14527ea1ee6b7a008d1611/lecture6/co_nox_dataset"
 )
 
-# %% ../nbs/5_experiments/00_datasets.ipynb #867272c7
+# %% ../nbs/5_experiments/00_datasets.ipynb #1d2c1f5f
 # For each data set, the address and SHA-256 of its files, in the order that its loader reads them.
 SOURCES = {
     "yeast": {
@@ -71,6 +73,9 @@ SOURCES = {
     },
     "shrubs": {
         f"{_WDATA}/shrub.csv": ("5e64749e4a39bd37f93d4f18a88d2432a8a5a0adeac7e7b3c2dd294f947edb46"),
+    },
+    "schools": {
+        f"{_SURVEY}/api.rda": ("ec72230e19bdcffd3bb531b4893ab05b524b30ffa84282e3db99e0546102de0b"),
     },
 }
 
@@ -347,6 +352,67 @@ def load_shrubs() -> Bunch:
     rows = np.loadtxt(path, dtype=str, delimiter=";", skiprows=1, ndmin=2)
     width, height, stems = rows[:, 4:].astype(float).T.copy()
     return Bunch(width=width, height=height, stems=stems, replica=(rows[:, 0] == "II").astype(int))
+
+# %% ../nbs/5_experiments/00_datasets.ipynb #4541a574
+def _read_r(file: Any, symbols: list[str]) -> Any:
+    """Read one value: a data frame or a list of pairs as a dictionary, and a factor as text."""
+
+    def numbers(n: int = 1, dtype: str = ">i4") -> Any:
+        return np.frombuffer(file.read(n * int(dtype[-1])), dtype).astype(dtype[1:])
+
+    def read() -> Any:
+        return _read_r(file, symbols)
+
+    flags = int(numbers()[0])
+    match flags & 255:
+        case 1:
+            symbols.append(read())
+            return symbols[-1]
+        case 255:  # a symbol that was seen before
+            return symbols[(flags >> 8) - 1]
+        case 2:  # a name, its value, and the other pairs
+            return {read(): read()} | read()
+        case 254:
+            return {}
+        case 9:
+            return file.read(max(numbers()[0], 0)).decode("latin-1")
+        case 10 | 13 | 14 as kind:
+            values = numbers(numbers()[0], ">f8" if kind == 14 else ">i4")
+        case _:
+            values = [read() for _ in range(numbers()[0])]
+    attributes = read() if flags & 512 else {}
+    if "levels" in attributes:
+        return np.array(["", *attributes["levels"]])[np.maximum(values, 0)]
+    return dict(zip(attributes["names"], values, strict=True)) if "names" in attributes else values
+
+# %% ../nbs/5_experiments/00_datasets.ipynb #4c1ce432
+def load_schools() -> Bunch:
+    """Load the test scores of California's schools, and two samples of them (Lumley, 2004).
+
+    Returns
+    -------
+    Bunch
+        `population` (6194 schools), `stratified` (200, by type) and `clustered` (183, in 15
+        districts) each map names to columns: the district "dnum"; the type "stype" (E, M or H);
+        "sch.wide", whether the school met its growth target; the percentages of pupils with
+        subsidised "meals" and of English learners, "ell"; and the scores "api99" and "api00".
+        The samples also have design weights, "pw".
+
+    Examples
+    --------
+    >>> print(load_schools().population["api00"].mean().round(1))
+    664.7
+    """
+    (path,) = fetch("schools")
+    frames = _read_r(io.BytesIO(lzma.decompress(path.read_bytes())[19:]), [])  # after the header
+    kept = "dnum", "stype", "sch.wide", "meals", "ell", "api99", "api00", "pw"
+    names = {"population": "apipop", "stratified": "apistrat", "clustered": "apiclus1"}
+    return Bunch(
+        **{
+            name: {column: frames[frame][column] for column in kept if column in frames[frame]}
+            for name, frame in names.items()
+        }
+    )
 
 # %% ../nbs/5_experiments/00_datasets.ipynb #3a24a634
 def load_gas_turbine() -> Bunch:

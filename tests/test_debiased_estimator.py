@@ -16,7 +16,7 @@ from sklearn.compose import TransformedTargetRegressor
 from sklearn.ensemble import AdaBoostRegressor, VotingRegressor
 from sklearn.feature_extraction.text import CountVectorizer
 from sklearn.kernel_ridge import KernelRidge
-from sklearn.linear_model import LogisticRegression, Ridge
+from sklearn.linear_model import LogisticRegression, Ridge, RidgeClassifier
 from sklearn.metrics import (
     log_loss,
     make_scorer,
@@ -32,7 +32,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import MinMaxScaler, StandardScaler
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
-from kernelthesis import DebiasedEstimator, OVKRegressor, debias, debiased_scorer
+from kernelthesis import DebiasedEstimator, OVKRegressor, calibrate, debias, debiased_scorer
 
 
 def unbiased(X, y):
@@ -341,3 +341,83 @@ def test_a_masked_bias_is_missing(study):
     model = DebiasedEstimator(Ridge(), [lambda X, y: np.ma.masked_greater(np.exp(y), 5)])
     with pytest.raises(ValueError, match="missing"):
         model.fit(X, y)
+
+
+@pytest.mark.parametrize("scoring", [None, debiased_scorer("r2")])
+def test_a_bias_matrix_equals_its_functions(study, scoring):
+    X, y, source = study
+    bias = pd.DataFrame({"all": 1.0, "high": y > 0})
+    model = DebiasedEstimator(Ridge()).fit(X, y, source, bias)
+    assert_allclose(model.sample_weight_, by_hand(y, source, y))
+    assert_allclose(model.score_weights(X, bias=bias[["high", "all"]]), model.sample_weight_)
+    with pytest.raises(ValueError, match="scoring needs that of these rows"):
+        model.score(X, y)
+    with config_context(enable_metadata_routing=True):
+        params = {"source": source, "bias": bias}
+        scores = cross_val_score(
+            model, X, y, cv=FOLDS, scoring=scoring, params=params, error_score="raise"
+        )
+    assert_allclose(scores.mean(), cross_validated_by_hand(study, 1, r2_score))
+
+
+@pytest.mark.parametrize("kernel", [None, "rbf"])
+def test_a_reference_gives_the_weights_of_calibrate(study, kernel):
+    X, y, _ = study
+    X = pd.DataFrame(X, columns=["a", "b"])
+    model = DebiasedEstimator(Ridge(), reference=X[["a"]][:120], kernel=kernel).fit(X, y)
+    expected = calibrate(X, reference=X[["a"]][:120], kernel=kernel).weights
+    assert_allclose(model.sample_weight_, len(y) * expected)
+    assert model.debiased_.balance()[0]["column"] == "a"
+    model = pickle.loads(pickle.dumps(model))
+    assert_allclose(model.score_weights(X[:50]), expected[:50] / expected[:50].mean())
+
+
+def test_the_bias_is_described_in_one_way(study):
+    X, y, source = study
+    for model, bias in [
+        (DebiasedEstimator(Ridge()), None),
+        (DebiasedEstimator(Ridge(), BIASES), np.ones((len(y), 2))),
+        (DebiasedEstimator(Ridge(), BIASES, reference=X), None),
+    ]:
+        with pytest.raises(ValueError, match="exactly one way"):
+            model.fit(X, y, source, bias)
+    with pytest.raises(ValueError, match="bias has shape"):
+        DebiasedEstimator(Ridge()).fit(X, y, bias=np.ones(3))
+
+
+def test_scores_use_what_the_fit_used(study):
+    X, y, source = study
+    model = DebiasedEstimator(Ridge(), BIASES).fit(*study)
+    model.set_params(bias_functions=[unbiased], log=True)
+    assert_allclose(model.score_weights(X, y), by_hand(y, source, y))
+
+
+@pytest.mark.parametrize(
+    "inner", [make_pipeline(StandardScaler(), Ridge()), LogisticRegression(), RidgeClassifier()]
+)
+def test_auto_weighs_a_selection_on_the_outcome(study, inner, routing):
+    X, y, source = study
+    y = y > 0 if is_classifier(inner) else y
+    model = DebiasedEstimator(inner, BIASES, strength="auto").fit(X, y, source)
+    assert model.strength_ >= 0.5 and model.validation_losses_[1] < model.validation_losses_[0]
+    fixed = clone(model).set_params(strength=model.strength_).fit(X, y, source)
+    assert_allclose(model.predict(X), fixed.predict(X))
+
+
+def test_auto_keeps_the_plain_fit_where_weights_only_add_noise():
+    rng, errors = np.random.default_rng(0), []
+    for _ in range(6):
+        X = rng.normal(size=(300, 15))
+        y, bias = X[:, 1] + rng.normal(size=300), np.exp(X[:, 0])
+        fits = [DebiasedEstimator(Ridge(), strength=s).fit(X, y, bias=bias) for s in (0, 1, "auto")]
+        errors.append([np.sum((fit.estimator_.coef_ - np.eye(15)[1]) ** 2) for fit in fits])
+    plain, weighted, auto = np.mean(errors, axis=0)
+    assert weighted > 1.5 * plain and auto < 1.1 * plain
+    with pytest.raises(ValueError, match="needs a regressor or a classifier"):
+        DebiasedEstimator(KMeans(1), strength="auto").fit(X, bias=bias)
+
+
+def test_masked_outputs_are_not_learnt(study):
+    X, y, _ = study
+    with pytest.raises(ValueError, match="NaN"):
+        DebiasedEstimator(Ridge(), [unbiased]).fit(X, np.ma.masked_greater(y, 2))

@@ -1,1 +1,1 @@
-"""Learning from several samples, each drawn with a known bias."""
+"""Population figures and learning from biased samples, with known or estimated biases."""

@@ -15,16 +15,21 @@ from typing import Any, ClassVar, Self
 import numpy as np
 from scipy.special import logsumexp, softmax
 from sklearn import config_context, get_config
-from sklearn.base import clone
+from sklearn.base import clone, is_classifier, is_regressor
 from sklearn.metrics import get_scorer, make_scorer
+from sklearn.model_selection import PredefinedSplit, cross_val_predict
 from sklearn.pipeline import Pipeline
 from sklearn.utils import get_tags
-from sklearn.utils.metadata_routing import get_routing_for_object
+from sklearn.utils.metadata_routing import MetadataRequest, get_routing_for_object
 from sklearn.utils.validation import check_is_fitted, has_fit_parameter
 
 from .._core.checks import check_number, check_weights, refuse_dask
+from .._core.rows import dense, unmasked
 from .._core.wrapper import Wrapper, if_inner_has
-from .weights import check_biases, debias, read_numbers
+from .calibration import calibrate, weights_of_new_rows
+from .tables import read_numbers
+from .weights import Debiased, check_biases, debias
+from ..features.items import column_names
 from ..model.estimator import estimator
 from ..solution import Array
 
@@ -81,18 +86,61 @@ def _require_weights(estimator: Any) -> list[str]:
     )
 
 
-def _fit_weighted(estimator: Any, X: Any, y: Any, weights: Array, arguments: list[str]) -> Any:
-    """Fit without metadata routing, so that no request is needed, unless the user has made one."""
+def _routing(estimator: Any, arguments: list[str]) -> Any:
+    """Switch metadata routing off, so that no request is needed, unless the user has made one."""
     routed = (
         get_config()["enable_metadata_routing"]
         and arguments == ["sample_weight"]
         and not has_fit_parameter(estimator, "sample_weight")
         and bool(get_routing_for_object(estimator).consumes("fit", arguments))
     )
-    with config_context(enable_metadata_routing=routed):
-        return estimator.fit(X, y, **dict.fromkeys(arguments, weights))
+    return config_context(enable_metadata_routing=routed)
 
-# %% ../../nbs/4_sample_bias/06_estimator.ipynb #308e56f1
+# %% ../../nbs/4_sample_bias/06_estimator.ipynb #b6261124
+_STRENGTHS = 0.0, 0.25, 0.5, 0.75, 1.0
+
+
+def _tempered(weights: Array, strength: float) -> Array:
+    weights = (weights / weights.max()) ** strength
+    return weights / weights.mean()
+
+
+def _held_out_losses(model: Any, X: Any, y: Any, **options: Any) -> Array:
+    """Return each row's squared error, under a fit that did not see it."""
+    truth = np.asarray(y).reshape(len(y), -1)
+    if is_regressor(model):
+        misses = cross_val_predict(model, X, y, **options).reshape(truth.shape) - truth
+    elif hasattr(model, "predict_proba") and truth.shape[1] == 1:
+        chances = cross_val_predict(model, X, y, method="predict_proba", **options)
+        misses = chances - (truth == np.unique(truth))
+    else:
+        misses = cross_val_predict(model, X, y, **options).reshape(truth.shape) != truth
+    return np.nansum(np.square(misses, dtype=float), axis=1)  # a missing output costs nothing
+
+
+def _choose_strength(
+    model: Any, X: Any, y: Any, pi: Array, arguments: list[str]
+) -> tuple[float, Any]:
+    """Return the weakest strength within one standard error of the best, and each one's loss."""
+    if y is None or not (is_regressor(model) or is_classifier(model)):
+        raise ValueError(
+            'strength="auto" needs a regressor or a classifier, and y. For another kind of '
+            "estimator, search strength with GridSearchCV."
+        )
+    y = dense(y)
+    classes = (
+        [np.unique(y, return_inverse=True)[1]] if is_classifier(model) and np.ndim(y) == 1 else []
+    )
+    order = np.lexsort([np.random.default_rng(0).random(len(pi)), pi, *classes])
+    cv = PredefinedSplit(np.argsort(order) % 5)
+    candidates = (dict.fromkeys(arguments, _tempered(pi, s)) for s in _STRENGTHS)
+    losses = np.array([_held_out_losses(model, X, y, cv=cv, params=given) for given in candidates])
+    risks = losses @ pi
+    excess, gaps = losses - losses[risks.argmin()], risks - risks.min()
+    errors = np.linalg.norm(pi * (excess - gaps[:, None]), axis=1)
+    return _STRENGTHS[np.argmax(gaps <= errors)], dict(zip(_STRENGTHS, risks.tolist(), strict=True))
+
+# %% ../../nbs/4_sample_bias/06_estimator.ipynb #f17c7fe3
 BiasFunction = Callable[[Any, Any], Any]
 
 
@@ -109,7 +157,6 @@ def _name_functions(bias_functions: Any) -> dict[Hashable, BiasFunction]:
 
 
 def _bias_matrix(functions: dict[Hashable, BiasFunction], X: Any, y: Any) -> Array:
-    refuse_dask("DebiasedEstimator", X, y)
     X, y = (data if hasattr(data, "shape") else _as_array(data) for data in (X, y))
     if (n := _count_rows(X)) == 0:
         raise ValueError("X has 0 rows; give at least one.")
@@ -122,6 +169,24 @@ def _bias_matrix(functions: dict[Hashable, BiasFunction], X: Any, y: Any) -> Arr
             )
         bias[:, k] = read_numbers(column if shape else [column], "bias").ravel()
     return bias
+
+
+def _given_matrix(bias: Any, X: Any, samples: list[Hashable] | None = None) -> Array:
+    """Return a copy of the user's matrix, with a frame's columns in the order of `samples`."""
+    if bias is None:
+        raise ValueError(
+            "This model was fitted with a matrix bias, so scoring needs that of these rows. Pass "
+            "it as bias, which a search does with metadata routing on, or pass sample_weight."
+        )
+    names, matrix = column_names(bias), read_numbers(bias, "bias")
+    matrix = np.array(matrix, dtype=float).reshape(len(matrix), -1)
+    if matrix.shape != (shape := (_count_rows(X), len(samples or matrix.T))):
+        raise ValueError(f"bias has shape {matrix.shape}; X and the samples call for {shape}.")
+    if names and samples and set(names) == set(samples):
+        return matrix[:, [names.index(name) for name in samples]]
+    if names and samples and samples != list(range(len(samples))):
+        raise ValueError(f"bias has the columns {names}; give those of the fit, {samples}.")
+    return matrix
 
 
 def _count_rows(X: Any) -> int:
@@ -138,33 +203,42 @@ def _as_array(data: Any) -> Any:
             return np.array(data)
     return data
 
-# %% ../../nbs/4_sample_bias/06_estimator.ipynb #b6261124
+# %% ../../nbs/4_sample_bias/06_estimator.ipynb #0c1384a9
 @estimator
 class DebiasedEstimator(Wrapper):
-    """Fit an estimator for the population, from samples that were drawn with known biases.
+    """Fit an estimator for the population, from biased samples.
 
-    Fits a clone of `estimator` with the sample weights `n * debias(...).weights`. They average 1,
+    Fits a clone of `estimator` with sample weights from `debias` or `calibrate`. They average 1,
     so a penalty means what it would on n unbiased rows. `predict`, `predict_proba`,
-    `decision_function`, `transform` and the like are those of the clone.
+    `decision_function`, `transform` and the like are those of the clone. Describe the bias in one
+    of three ways: by `bias_functions`, by a matrix `bias` given to `fit`, or by a `reference`.
 
     Debiasing pays when the selection depends on y, or the model is too simple for the data. With
     selection on X alone and a model that can fit the truth, it only adds variance. When in
-    doubt, search `strength` over 0, 0.5 and 1.
+    doubt, set `strength="auto"`.
 
     Parameters
     ----------
     estimator : estimator or Pipeline
         Its `fit` must take `sample_weight`. In a pipeline, the last step must, and every other
         step that does is weighted too (not those inside a `ColumnTransformer`).
-    bias_functions : list or dict of callables
+    bias_functions : list or dict of callables, optional
         One for each sample. `function(X, y)` returns the sample's bias at each row, up to a
         factor, or a constant for an unbiased sample. Lists of numbers reach it as arrays. A
         dict names the samples. To pickle the estimator, use no lambdas.
-    strength : float, default=1.0
+    strength : float or "auto", default=1.0
         The power to which the weights are raised for the fit, before they are scaled to average 1.
-        0 ignores the bias, and 1 removes it. Scores are always fully debiased.
+        0 ignores the bias, and 1 removes it. Scores are always fully debiased. "auto", or None,
+        chooses by weighted cross-validation, at the cost of 25 more fits, and keeps the plain fit
+        unless weighting is measurably better. It judges by the squared error, of the predictions
+        or of the class probabilities; for another metric, search with `debiased_scorer`.
     log : bool, default=False
-        Whether the functions return logarithms.
+        Whether the biases are logarithms.
+    reference : frame or array, optional
+        Unbiased rows of X, without outputs: the inputs that the model will meet. It suits a
+        selection or a drift in X alone. A frame may hold just the columns to be matched.
+    kernel : str, kernel, callable or None, default="rbf"
+        How X is matched to the `reference`, as in `calibrate`. None matches the means exactly.
 
     Attributes
     ----------
@@ -172,6 +246,14 @@ class DebiasedEstimator(Wrapper):
         The fitted clone.
     sample_weight_ : ndarray of shape (n,)
         The weights that it was given.
+    debiased_ : Debiased
+        The full-strength weights, with their diagnostics and population figures.
+    bias_functions_ : dict or None
+        The functions that the fit used, and that `score` uses.
+    strength_ : float
+        The strength that the fit used.
+    validation_losses_ : dict or None
+        With "auto", the estimated loss on the population at each strength.
     effective_sample_size_ : float
         About how many unbiased rows the training data are worth.
     log_normalizers_ : ndarray of shape (K,)
@@ -184,8 +266,9 @@ class DebiasedEstimator(Wrapper):
     Notes
     -----
     In a search, pass `source` to the search's `fit`, with metadata routing on or off. Shuffle the
-    folds, so that each is drawn like the pooled data. A wrapper that passes weights on only by
-    routing, such as `OneVsRestClassifier`, needs routing on and `set_fit_request` on what it wraps.
+    folds, so that each is drawn like the pooled data. A matrix `bias` reaches the scores only with
+    routing on. A wrapper that passes weights on only by routing, such as
+    `OneVsRestClassifier`, needs routing on and `set_fit_request` on what it wraps.
 
     Examples
     --------
@@ -204,21 +287,28 @@ class DebiasedEstimator(Wrapper):
     (array([0.6]), array([1.]))
     """
 
-    __metadata_request__fit: ClassVar = {"source": True}
+    __metadata_request__fit: ClassVar = {"source": True, "bias": True}
+    __metadata_request__score: ClassVar = {"bias": True}
     _inner_name = "estimator_"
+    debiased_: Debiased | None
+    bias_functions_: dict[Hashable, BiasFunction] | None
 
     def __init__(
         self,
         estimator: Any,
-        bias_functions: Sequence[BiasFunction] | Mapping[Any, BiasFunction],
+        bias_functions: Sequence[BiasFunction] | Mapping[Any, BiasFunction] | None = None,
         *,
-        strength: float = 1.0,
+        strength: float | str | None = 1.0,
         log: bool = False,
+        reference: Any = None,
+        kernel: Any = "rbf",
     ) -> None:
         self.estimator = estimator
         self.bias_functions = bias_functions
         self.strength = strength
         self.log = log
+        self.reference = reference
+        self.kernel = kernel
 
     def _candidates(self) -> Sequence[Any]:
         return [self.estimator]
@@ -226,36 +316,74 @@ class DebiasedEstimator(Wrapper):
     def __sklearn_tags__(self) -> Any:
         return replace(get_tags(self.estimator), array_api_support=False)
 
-    def fit(self, X: Any, y: Any = None, source: Any = None) -> Self:
-        """Weigh the rows and fit. `source` gives each row's sample, as a position or a key."""
-        strength = check_number("strength", self.strength, at_least=0)
-        arguments = _require_weights(self.estimator)
-        functions = _name_functions(self.bias_functions)
-        refuse_dask("DebiasedEstimator", source)
-        result = debias(_bias_matrix(functions, X, y), source, self.log, samples=list(functions))
-        weights = (result.weights / result.weights.max()) ** strength
-        weights /= weights.mean()
-        self.estimator_ = _fit_weighted(clone(self.estimator), X, y, weights, arguments)
+    def _upgrade(self) -> None:
+        if hasattr(self, "estimator_"):
+            self.bias_functions_, self._log = _name_functions(self.bias_functions), self.log
+            self.strength_, self.validation_losses_, self.debiased_ = self.strength, None, None
+
+    def _weigh(self, X: Any, y: Any, source: Any, bias: Any, functions: Any) -> Debiased:
+        if sum(given is not None for given in (functions, bias, self.reference)) != 1:
+            raise ValueError(
+                "Describe the bias in exactly one way: bias_functions, a reference sample, or a "
+                "matrix given to fit as bias."
+            )
+        if self.reference is not None:
+            return calibrate(X, reference=self.reference, kernel=self.kernel)
+        if functions is not None:
+            return debias(_bias_matrix(functions, X, y), source, self.log, samples=list(functions))
+        return debias(_given_matrix(bias, X), source, self.log, samples=column_names(bias))
+
+    def fit(self, X: Any, y: Any = None, source: Any = None, bias: Any = None) -> Self:
+        """Weigh the rows and fit.
+
+        `source` gives each row's sample, as a position or a key. `bias`, of shape (n, K) or (n,),
+        is every sample's bias at every row, as for `debias`; it replaces `bias_functions`.
+        """
+        automatic = self.strength is None or self.strength == "auto"
+        name, model = 'strength, unless "auto",', clone(self.estimator)
+        strength = 1.0 if automatic else check_number(name, self.strength, at_least=0)
+        arguments, losses = _require_weights(model), None
+        functions = None if self.bias_functions is None else _name_functions(self.bias_functions)
+        refuse_dask("DebiasedEstimator", X, y, source, bias)
+        X, y = unmasked(X), unmasked(y)
+        result = self._weigh(X, y, source, bias, functions)
+        with _routing(model, arguments):
+            if automatic:
+                strength, losses = _choose_strength(model, X, y, result.weights, arguments)
+            weights = _tempered(result.weights, strength)
+            self.estimator_ = model.fit(X, y, **dict.fromkeys(arguments, weights))
+        self.debiased_, self.bias_functions_, self._log = result, functions, self.log
+        self.strength_, self.validation_losses_ = strength, losses
         self.sample_weight_, self.effective_sample_size_ = weights, result.effective_sample_size
         self.log_normalizers_, self.sample_sizes_ = result.log_normalizers, result.sizes
         self.overlap_ = result.overlap
         return self
 
     @if_inner_has("transform")
-    def fit_transform(self, X: Any, y: Any = None, source: Any = None) -> Any:
+    def fit_transform(self, X: Any, y: Any = None, source: Any = None, bias: Any = None) -> Any:
         """Fit, then transform the same rows."""
-        return self.fit(X, y, source).transform(X)
+        return self.fit(X, y, source, bias).transform(X)
 
-    def score_weights(self, X: Any, y: Any = None) -> Array:
-        """Return weights, of mean 1, that debias new rows drawn like the pooled training data."""
+    def score_weights(self, X: Any, y: Any = None, bias: Any = None) -> Array:
+        """Return weights, of mean 1, that debias new rows drawn like the pooled training data.
+
+        After a fit with a matrix `bias`, give that of the new rows.
+        """
         check_is_fitted(self)
-        functions = _name_functions(self.bias_functions)
-        bias = _bias_matrix(functions, X, y)
-        check_biases(bias, self.log, list(functions))
-        return _mixture_weights(bias, self.log, self.sample_sizes_, self.log_normalizers_)
+        refuse_dask("DebiasedEstimator", X, y, bias)
+        result: Any = self.debiased_
+        if self.bias_functions_ is not None:
+            samples = list(self.bias_functions_)
+            matrix = _bias_matrix(self.bias_functions_, unmasked(X), unmasked(y))
+        elif result._tilt:
+            return weights_of_new_rows(result, X)
+        else:
+            matrix = _given_matrix(bias, X, samples := list(result.samples))
+        check_biases(matrix, self._log, samples)
+        return _mixture_weights(matrix, self._log, self.sample_sizes_, self.log_normalizers_)
 
     @if_inner_has("score")
-    def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
+    def score(self, X: Any, y: Any = None, sample_weight: Any = None, bias: Any = None) -> float:
         """Estimate the wrapped estimator's score on the population.
 
         The rows are taken as drawn like the pooled training data, and get `score_weights`. A given
@@ -263,16 +391,22 @@ class DebiasedEstimator(Wrapper):
         """
         model = getattr(self._inner(), "best_estimator_", self.estimator_)
         if sample_weight is None:
-            sample_weight = self.score_weights(X, y)
+            sample_weight = self.score_weights(X, y, bias)
+        weights = check_weights(sample_weight, _count_rows(X))
         with config_context(enable_metadata_routing=False):
-            return model.score(X, y, sample_weight=check_weights(sample_weight, _count_rows(X)))
+            return model.score(unmasked(X), unmasked(y), sample_weight=weights)
 
 # %% ../../nbs/4_sample_bias/06_estimator.ipynb #30f070b8
 @dataclass(frozen=True)
 class _DebiasedScorer:
     scorer: Any
 
-    def __call__(self, estimator: Any, X: Any, y: Any = None) -> float:
+    def get_metadata_routing(self) -> Any:
+        request = MetadataRequest(owner="debiased_scorer")
+        request.score.add_request(param="bias", alias=True)
+        return request
+
+    def __call__(self, estimator: Any, X: Any, y: Any = None, bias: Any = None) -> float:
         while not isinstance(estimator, DebiasedEstimator):
             if isinstance(estimator, Pipeline):
                 X = estimator[:-1].transform(X) if len(estimator) > 1 else X
@@ -285,7 +419,7 @@ class _DebiasedScorer:
                     "wrap it in one."
                 )
         with config_context(enable_metadata_routing=False):
-            return self.scorer(estimator, X, y, sample_weight=estimator.score_weights(X, y))
+            return self.scorer(estimator, X, y, sample_weight=estimator.score_weights(X, y, bias))
 
 # %% ../../nbs/4_sample_bias/06_estimator.ipynb #00a03265
 def debiased_scorer(metric: Any, **options: Any) -> Callable[..., float]:

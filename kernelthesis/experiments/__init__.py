@@ -11,9 +11,11 @@ from .outliers import outliers
 from .metric import metric
 from .circles import circles
 from .bias import bias
+from .gas_turbine import gas_turbine
 from .lip import lip
 from .bibtex import bibtex
 from .tags import tags
+from .schools import schools
 from .shrubs import shrubs
 
 # One function per experiment, each returning a `Report`, in the order of the book.
@@ -33,4 +35,6 @@ __all__ = [
     "adult",
     "shrubs",
     "bias",
+    "gas_turbine",
+    "schools",
 ]

@@ -1,6 +1,6 @@
 """Figures for fitted models, in the book's style."""
 
-from .bias import plot_debiased, plot_overlap
+from .bias import plot_balance, plot_debiased, plot_overlap
 from .fan import plot_quantiles
 from .importances import plot_importances
 from .loss_curve import plot_loss_curve
@@ -8,6 +8,7 @@ from .style import use_style
 from .weights import plot_robust_weights
 
 __all__ = [
+    "plot_balance",
     "plot_debiased",
     "plot_overlap",
     "plot_robust_weights",
