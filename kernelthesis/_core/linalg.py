@@ -19,7 +19,7 @@ from sklearn.utils import gen_batches
 
 from ..solution import Array, Indices
 
-# %% ../../nbs/appendix/core/01_linalg.ipynb #e6ce3ce8
+# %% ../../nbs/appendix/core/01_linalg.ipynb #49110ab7
 EPS = float(np.finfo(np.float64).eps)
 ON_THREADS = ContextVar("on_threads", default=False)
 
@@ -29,13 +29,13 @@ def _transposed(A: Array) -> tuple[Array, bool]:
     return (A, True) if A.flags.f_contiguous and not A.flags.c_contiguous else (A.T, False)
 
 
-def matmul(A: Array, B: Array) -> Array:
+def matmul(A: Array, B: Array, out: Array | None = None) -> Array:
     """Return A @ B for two matrices, in row order."""
     if A.size == 0 or B.size == 0 or ON_THREADS.get():
-        return A @ B
+        return np.matmul(A, B, out=out)
     (At, flip_A), (Bt, flip_B) = _transposed(A), _transposed(B)
     gemm = get_blas_funcs("gemm", (A, B))
-    out = np.empty((A.shape[0], B.shape[1]), dtype=gemm.dtype)
+    out = np.empty((A.shape[0], B.shape[1]), dtype=gemm.dtype) if out is None else out
     return gemm(1.0, Bt, At, trans_a=flip_B, trans_b=flip_A, c=out.T, overwrite_c=True).T
 
 # %% ../../nbs/appendix/core/01_linalg.ipynb #e1fa4577

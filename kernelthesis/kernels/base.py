@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Gradients', 'KERNEL_NAMES', 'Kernel', 'given_gamma', 'Sum', 'Product', 'Scaled', 'FromCallable', 'as_kernel']
 
-# %% ../../nbs/appendix/kernels/01_base.ipynb #624b326b
+# %% ../../nbs/appendix/kernels/01_base.ipynb #d0a49bee
 from collections.abc import Callable
 from copy import copy
 from numbers import Real
@@ -20,10 +20,11 @@ from sklearn.utils import gen_batches
 
 from .._core.checks import check_choice, check_number
 from .._core.gram_checks import check_gram
+from .._core.linalg import matmul
 from .._core.rows import Rows, as_rows, as_vectors, dense
 from ..solution import Array, Indices
 
-# %% ../../nbs/appendix/kernels/01_base.ipynb #9b675701
+# %% ../../nbs/appendix/kernels/01_base.ipynb #72059ead
 Gradients = tuple[Array, Array]
 
 
@@ -53,7 +54,8 @@ class Kernel(BaseEstimator):
         super().__init_subclass__(**options)
         # What was derived from a parent's formula does not hold for a new formula.
         if {"__call__", "_gram"} & vars(cls).keys():
-            for name in {"_diag", "_row_gradients", "_centred", "_isotropic"} - vars(cls).keys():
+            derived = {"_diag", "_times", "_row_gradients", "_centred", "_isotropic"}
+            for name in derived - vars(cls).keys():
                 setattr(cls, name, getattr(Kernel, name))
 
     @property
@@ -115,6 +117,11 @@ class Kernel(BaseEstimator):
 
     def _gram(self, A: Rows, B: Rows | None) -> Array:
         raise NotImplementedError
+
+    def _times(self, A: Rows, B: Rows, C: Array, keep: bool = False) -> tuple[Array, Any]:
+        """Return K @ C for the Gram matrix K of checked rows, and K too if asked to `keep` it."""
+        K = self(A, B)
+        return matmul(K, C), K if keep else None
 
     def _diag(self, A: Rows) -> Array:
         blocks = gen_batches(A.shape[0], 8)

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['feature_distances', 'median_feature_distance', 'Gaussian', 'Matern', 'Laplacian']
 
-# %% ../../nbs/0_foundations/01b_stationary.ipynb #9afc8da7
+# %% ../../nbs/0_foundations/01b_stationary.ipynb #56b7152a
 from typing import Any
 
 import numpy as np
@@ -14,6 +14,7 @@ from sklearn.utils import gen_batches
 
 from .._core.checks import check_number
 from kernelthesis._core.distances import (
+    exponent_blocks,
     l1_distances,
     median_distance,
     median_of_pairs,
@@ -60,7 +61,7 @@ def _column_gammas(kernel: Any, n_columns: int) -> Any:
         )
     return np.array([check_number("Each gamma", value, at_least=0) for value in gamma])
 
-# %% ../../nbs/0_foundations/01b_stationary.ipynb #eeb00bb7
+# %% ../../nbs/0_foundations/01b_stationary.ipynb #254d1729
 class _Radial(Kernel):
     gamma: Any
     base: Any
@@ -90,6 +91,16 @@ class _Radial(Kernel):
         for rows in gen_batches(len(exponent), 256):
             self._profile(exponent[rows], exponent[rows])
         return exponent
+
+    def _times(self, A: Rows, B: Rows, C: Array, keep: bool = False) -> tuple[Array, Any]:
+        if not (self._euclidean and isinstance(A, np.ndarray) and isinstance(B, np.ndarray)):
+            return super()._times(A, B, C, keep)
+        gamma, product = _column_gammas(self, A.shape[1]), np.empty((len(A), C.shape[1]))
+        K = np.empty((len(A), len(B))) if keep else None
+        A, B = np.asarray(A, float), np.asarray(B, float)
+        for rows, block in exponent_blocks(A, B, gamma, 4 * C.shape[1]):
+            matmul(self._profile(block, block if K is None else K[rows]), C, product[rows])
+        return product, K
 
     def _diag(self, A: Rows) -> Array:
         return np.ones(A.shape[0])

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Expansion', 'training_inputs', 'new_inputs', 'expansion_tags', 'upgrade_expansion']
 
-# %% ../../nbs/appendix/model/02_expansion.ipynb #ac925dcb
+# %% ../../nbs/appendix/model/02_expansion.ipynb #b856ab4b
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import reduce
@@ -16,7 +16,7 @@ import numpy as np
 from scipy.linalg import pinvh
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from .._core.batches import Batch, Batches
+from .._core.batches import Batch, Batches, batch_size
 from .._core.linalg import batches, matmul
 from .._core.rows import Rows
 from ..kernels import Kernel, as_input_kernel
@@ -25,7 +25,7 @@ from .settings import Settings
 from ..operators import Term, as_operator, separable_terms
 from ..solution import Array, Indices, Solution
 
-# %% ../../nbs/appendix/model/02_expansion.ipynb #97a3eb97
+# %% ../../nbs/appendix/model/02_expansion.ipynb #0ff1dee8
 @dataclass(frozen=True)
 class Expansion:
     """The function (1). One that comes from a fit also holds that fit's loss and solution."""
@@ -40,17 +40,19 @@ class Expansion:
     n_jobs: int | None = None
 
     def predict(self, X: Rows) -> Array:
-        """Return h(x) + b for checked rows, in batches that stay in the processor's cache."""
+        """Return h(x) + b for checked rows, in blocks that stay in the processor's cache."""
         used = np.flatnonzero(self.coef.any(axis=1))
         coef, basis = self.coef[used], self.basis[used]
         terms = [(kernel, coef if A is None else matmul(coef, A)) for kernel, A in self.terms]
 
         def visit(batch: Batch) -> Any:
-            parts = (matmul(kernel(*batch.arrays, basis), C) for kernel, C in terms if len(used))
+            parts = (
+                kernel._times(batch.arrays[0], basis, C)[0] for kernel, C in terms if len(used)
+            )
             return sum(parts, self.intercept)
 
         room = next(batches(X.shape[0], 2 * sum(coef.shape))).stop
-        size = min(max(2**21 // sum(coef.shape), 512), room)
+        size = min(batch_size(*coef.shape), room)
         return np.asarray(Batches([X], size, self.n_jobs).each(visit, coef.shape[1:]))
 
     def batches(self, X: Rows, extra_floats: int = 0) -> Iterator[tuple[slice, Array]]:

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['fit_landmarks']
 
-# %% ../../nbs/appendix/model/07_landmark_fit.ipynb #1b6b741a
+# %% ../../nbs/appendix/model/07_landmark_fit.ipynb #df988b6d
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -15,8 +15,7 @@ from scipy import sparse
 from scipy.linalg import eigh
 from sklearn import get_config
 
-from .._core.batches import Batch, Batches, Sums, open_batches
-from .._core.checks import is_dask
+from .._core.batches import Batch, Batches, Sums, batch_size, open_batches
 from .._core.linalg import EPS, matmul, row_dots, triangular_solve
 from .._core.memory import check_floats, memory_limit
 from .._core.rows import Rows
@@ -89,15 +88,14 @@ def _factor(A: Array) -> Array:
     kept = values >= min(len(A) * EPS * values[-1], values[-1])
     return np.ascontiguousarray((vectors * np.sqrt(np.maximum(values, 0))).T[kept])
 
-# %% ../../nbs/appendix/model/07_landmark_fit.ipynb #600c301a
+# %% ../../nbs/appendix/model/07_landmark_fit.ipynb #c2c228c6
 def _has_room(n_floats: float, share: float) -> bool:
     budget = share * get_config()["working_memory"] * 2**20
     return bool(8 * n_floats <= budget and (n_floats < 1e6 or 8 * n_floats <= memory_limit() / 4))
 
 
 def _open(X: Rows, V: Any, weights: Any, m: int, n_jobs: int | None) -> Batches:
-    size = int(np.clip(2**21 // max(m, V.shape[1]), 512, 2**14))
-    return open_batches(X, V, weights, size=size, n_jobs=n_jobs)
+    return open_batches(X, V, weights, size=batch_size(m, V.shape[1]), n_jobs=n_jobs)
 
 
 def _typical(problem: LandmarkProblem, batch: Batch) -> Sums:
@@ -135,7 +133,7 @@ def _coefficients(problem: LandmarkProblem, theta: Array) -> Array:
         theta = matmul(theta / np.maximum(row_dots(B, B), np.finfo(float).tiny), B)
     return triangular_solve(problem.root, theta, transpose=True)
 
-# %% ../../nbs/appendix/model/07_landmark_fit.ipynb #661ab419
+# %% ../../nbs/appendix/model/07_landmark_fit.ipynb #4f9fa3a7
 def fit_landmarks(
     X: Rows, V: Any, weights: Any, settings: Settings, start: Solution | None = None
 ) -> Expansion:
@@ -181,7 +179,7 @@ def fit_landmarks(
         typical=data_fit(loss, sample_V - centre, s, settings.cell_weights).typical(),
         mean_weight=mass / n_used,
         room_for_kernel=_has_room(n * len(anchors), 0.5),
-        room_for_state=is_dask(X) or _has_room(6 * n * d, 2),
+        room_for_state=rows.on_cluster or _has_room(6 * n * d, 2),
     )
     if not problem.typical.any():  # the loss is flat on the whole sample, and perhaps on every row
         (typical,) = rows.total(partial(_typical, problem), np.maximum)

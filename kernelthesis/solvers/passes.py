@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['LandmarkProblem', 'Line', 'Point', 'Passes']
 
-# %% ../../nbs/appendix/solvers/11_passes.ipynb #9db93b8a
+# %% ../../nbs/appendix/solvers/11_passes.ipynb #4899083e
 from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Any, NamedTuple
@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .._core.batches import Batch, Batches, Sums
+from .._core.distances import cached_rows
 from .._core.linalg import inner, matmul, row_dots, triangular_solve
 from .._core.rows import Rows
 from ..kernels import Kernel
@@ -79,7 +80,7 @@ class LandmarkProblem:
         theta, b = self.split(x)
         return np.vstack([triangular_solve(self.root, self.mixed(theta), transpose=True), b])
 
-# %% ../../nbs/appendix/solvers/11_passes.ipynb #616865ad
+# %% ../../nbs/appendix/solvers/11_passes.ipynb #8f95606a
 class Line(NamedTuple):
     """The points x + t·move, and the smoothing (3) under which they are judged."""
 
@@ -90,50 +91,63 @@ class Line(NamedTuple):
     number: int = 0
     carry: bool = False
 
-
+# %% ../../nbs/appendix/solvers/11_passes.ipynb #62260e27
 class _Rows:
     """A batch's rows of positive weight, on a line of coefficients."""
 
     def __init__(self, problem: LandmarkProblem, line: Line, batch: Batch) -> None:
-        (self.X, V, weights), self.state = batch.arrays, batch.state
+        self.problem, self.line, self.state, weights = problem, line, batch.state, batch.arrays[2]
         self.kept: Any = slice(None) if weights.all() else np.flatnonzero(weights)
         self.numbers: Indices = np.arange(batch.rows.start, batch.rows.stop)[self.kept]
-        self.problem, self.line = problem, line
-        self.fit = problem.fit(V[self.kept], weights[self.kept])
+        self.X, V, weights = (array[self.kept] for array in batch.arrays)
+        self.fit = problem.fit(V, weights)
         self.steps = problem.steps(self.fit, line.sigma)
+        self.K: Any = self.state.get("K") if len(V) else np.empty((0, len(problem.root)))
 
-    @cached_property
-    def K(self) -> Array:
-        if not len(self.numbers):
-            return np.empty((0, len(self.problem.root)))
-        if (K := self.state.get("K")) is None:
-            K = self.problem.kernel(self.X[self.kept], self.problem.basis)
-        if self.problem.room_for_kernel:
-            self.state["K"] = K
-        return K
+    def fitted(self, *coefs: Array) -> list[Array]:
+        """Return the values of each model, and leave the kernel in `K`."""
+        problem, C = self.problem, np.hstack(coefs)
+        if self.K is None:
+            values, self.K = problem.kernel._times(self.X, problem.basis, C[:-1], keep=True)
+            if problem.room_for_kernel:
+                self.state["K"] = self.K
+        else:
+            parts = _blocks(self.K, C.shape[1])
+            values = np.vstack([matmul(self.K[part], C[:-1]) for part in parts])
+        return [np.ascontiguousarray(part) for part in np.hsplit(values + C[-1], len(coefs))]
 
-    def fitted(self, coef: Array) -> Array:
-        return matmul(self.K, coef[:-1]) + coef[-1]
+    def gathered(self, Z: Array) -> Any:
+        """Return ZᵀK."""
+        return sum(matmul(Z[part].T, self.K[part]) for part in _blocks(self.K, Z.shape[1]))
 
-    def carried(self) -> tuple[Array, Array, Any]:
-        """Return the residuals at the line's start, the effect D of its move, and Z₀."""
+    def carried(self, *coefs: Array) -> tuple[Any, ...]:
+        """Return the residuals at the start, the move's effect D, Z₀, and `fitted(*coefs)`."""
         line, state = self.line, self.state if self.line.carry else {}
         if state.get("number") != line.number:
-            R, Z = state.get("last") or (self.fit.V - self.fitted(line.x), 0.0)
-            state.update(number=line.number, start=R, before=Z, D=self.fitted(line.move))
+            R, Z = state.get("last") or (self.fit.V - self.fitted(line.x)[0], 0.0)
+            D, *values = self.fitted(line.move, *coefs)
+            state.update(number=line.number, start=R, before=Z, D=D)
+        else:
+            values = self.fitted(*coefs) if coefs else []
         if state.get("round") != line.round:
             state.update(round=line.round, centre=state["before"])
-        return state["start"], state["D"], state["centre"]
+        return state["start"], state["D"], state["centre"], *values
 
     def at(self, t: float) -> tuple[Array, Array, Any]:
         """Return the residuals at t, the argument of the proximal map (3), and Z₀."""
-        R = self.fit.V - self.fitted(self.line.x + t * self.line.move)
+        here = self.line.x + t * self.line.move
         if not self.line.carry:
-            return R, self.steps * R, 0.0
-        start, D, centre = self.carried()
-        return R, centre + self.steps * (start - t * D), centre
+            return (R := self.fit.V - self.fitted(here)[0]), self.steps * R, 0.0
+        start, D, centre, values = self.carried(here)
+        return self.fit.V - values, centre + self.steps * (start - t * D), centre
 
-# %% ../../nbs/appendix/solvers/11_passes.ipynb #dc01891b
+
+def _blocks(K: Array, n_columns: int) -> list[slice]:
+    """Cut a thin product into pieces so small that BLAS does not first copy K."""
+    size = cached_rows(K.shape[1], 4 * n_columns)
+    return [slice(start, start + size) for start in range(0, max(len(K), 1), size)]
+
+# %% ../../nbs/appendix/solvers/11_passes.ipynb #6ff8c338
 def _slope(problem: LandmarkProblem, line: Line, t: float, batch: Batch) -> Sums:
     rows = _Rows(problem, line, batch)
     start, D, centre = rows.carried()
@@ -157,20 +171,17 @@ def _gradient(
     if problem.room_for_state:
         batch.state["point"] = R, Z
     shares = fit.shares(Z, excess)
-    columns = np.hstack([change, np.broadcast_to(shares, Z.shape) if problem.masked else shares])
+    shares = np.broadcast_to(shares, Z.shape) if problem.masked else shares
     sizes = [np.sum((Z - centre) ** 2 / rows.steps) / 2, inner(Z, Z), fit.sizes(Z).sum()]
-    totals, gap_sums = (
-        np.append(Z.sum(axis=0), columns[:, Z.shape[1] :].sum(axis=0)),
-        _gap_sums(problem, fit, Z, R),
-    )
-    sums = matmul(columns.T, rows.K), totals, gap_sums, np.array(sizes)
+    products, totals = rows.gathered(np.hstack([change, shares])), np.r_[Z.sum(0), shares.sum(0)]
+    sums = products, totals, _gap_sums(problem, fit, Z, R), np.array(sizes)
     if sampling is None:
         return sums
     c, sharpness = curvatures(fit, X, rows.steps)
     c = np.broadcast_to(c, Z.shape) if sampling.apart else c.mean(axis=1, keepdims=True)
     return *sums, [sharpness], *sampling.sums(rows.K, c, rows.numbers)
 
-# %% ../../nbs/appendix/solvers/11_passes.ipynb #b70e2c21
+# %% ../../nbs/appendix/solvers/11_passes.ipynb #3d2474ae
 def _certificate(problem: LandmarkProblem, line: Line, point: "Point", batch: Batch) -> Sums:
     rows = _Rows(problem, line, batch)
     if "point" in batch.state:
@@ -184,7 +195,7 @@ def _certificate(problem: LandmarkProblem, line: Line, point: "Point", batch: Ba
     Z = (Z - rows.fit.shares(Z, point.excess) * point.shift) / point.shrink
     return _gap_sums(problem, rows.fit, Z, R), [weights]
 
-# %% ../../nbs/appendix/solvers/11_passes.ipynb #ea97c849
+# %% ../../nbs/appendix/solvers/11_passes.ipynb #ee1c72a3
 class Point(NamedTuple):
     """What a pass learned about the point x, at t along its line."""
 
@@ -249,20 +260,8 @@ class Passes:
         gradient = np.append(ridge - problem.gathered(products[:, :d]), -total)
         value = gap_sums[0] - gap_sums[2] - moved + penalty
         self.excess = float(np.clip(4 * np.abs(total).sum() / (size or 1), 1e-16, 1))
-        point = Point(
-            t,
-            x,
-            gradient,
-            value,
-            moved,
-            noise,
-            gap_sums[2],
-            mismatch,
-            estimate,
-            excess,
-            shift,
-            shrink,
-        )
+        found = value, moved, noise, gap_sums[2], mismatch, estimate
+        point = Point(t, x, gradient, *found, excess, shift, shrink)
         if sampling is None:
             return point, None
         return point, Hessian(problem, sampling, tuple(more[1:]), line.sigma * max(more[0]))
