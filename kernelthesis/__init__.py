@@ -18,6 +18,7 @@ from .duality.tuning import OVKRegressorCV
 from .model.transformer import KernelFeatures
 from .mom.classification import MoMClassifier
 from .mom.descent import mom_descent
+from .mom.intervals import mean_interval
 from .mom.means import median_of_means
 from .mom.metric_learning import MoMMetricLearner
 from .mom.pairs import median_of_u_statistics
@@ -56,6 +57,7 @@ __all__ = [
     "calibrate",
     "debias",
     "debiased_scorer",
+    "mean_interval",
     "median_of_means",
     "median_of_u_statistics",
     "mom_descent",

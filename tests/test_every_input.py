@@ -243,7 +243,7 @@ def test_tiny_samples_fit_or_say_why_not(name, n):
         assert np.isfinite(answer(model, X)).all()
 
 
-@pytest.mark.parametrize("name", DUAL)
+@pytest.mark.parametrize("name", [*DUAL, "MoMRegressor"])
 def test_weight_zero_removes_a_row_and_weight_two_repeats_it(name):
     (model, y), weights = case(name), np.arange(N) % 3
     rows = np.random.default_rng(1).permutation(np.repeat(np.arange(N), weights))
@@ -251,7 +251,7 @@ def test_weight_zero_removes_a_row_and_weight_two_repeats_it(name):
     assert_allclose(weighted, answer(model.fit(X[rows], y[rows]), X), atol=1e-5)
 
 
-@pytest.mark.parametrize("name", [name for name in CASES if name.startswith("MoM")])
+@pytest.mark.parametrize("name", ["MoMClassifier", "MoMMetricLearner", "MoMRanker"])
 def test_median_of_means_takes_no_weights(name):
     assert not has_fit_parameter(CASES[name][0], "sample_weight")
 

@@ -3,6 +3,7 @@
 import os
 
 import numpy as np
+import pandas as pd
 import pytest
 from scipy.stats import ks_2samp
 
@@ -44,7 +45,7 @@ def test_unknown_chunk_sizes(cluster):
 
 
 @pytest.mark.parametrize("blocks", ["partition", "random"])
-def test_the_law_is_that_of_numpy(blocks):
+def test_the_distribution_is_that_of_numpy(blocks):
     ordered = np.sort(X[:, 0])
     x = da.from_array(ordered, chunks=((220, 0, 6, 75),))
     with dask.config.set(scheduler="synchronous"):
@@ -87,3 +88,11 @@ def test_losing_a_worker_changes_nothing(cluster, tmp_path):
     assert marker.exists()
     np.testing.assert_array_equal(estimate, median_of_means(x, random_state=0))
     cluster.wait_for_workers(2)
+
+
+def test_the_columns_of_a_shuffled_frame_stay_paired():
+    table = pd.DataFrame({"key": np.arange(301) % 17, "a": X[:, 0], "b": -X[:, 0]})
+    frame = pytest.importorskip("dask.dataframe").from_pandas(table, npartitions=6)
+    with dask.config.set(scheduler="threads", num_workers=4):
+        a, b = median_of_means(frame.shuffle("key", shuffle_method="disk")[["a", "b"]], 11)
+    assert a == pytest.approx(-b) and a == pytest.approx(X[:, 0].mean(), rel=0.3)

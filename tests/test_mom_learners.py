@@ -1,5 +1,7 @@
 """The four median-of-means estimators: oracles, robustness, and awkward inputs."""
 
+import warnings
+
 import dask.array as da
 import numpy as np
 import pandas as pd
@@ -21,6 +23,7 @@ from kernelthesis import MoMClassifier, MoMMetricLearner, MoMRanker, MoMRegresso
 from kernelthesis._core import memory
 from kernelthesis.benchmarks import descent
 from kernelthesis.experiments import metric, outliers
+from kernelthesis.mom import block_count
 
 every_learner = pytest.mark.parametrize(
     "learner", [MoMRegressor, MoMClassifier, MoMMetricLearner, MoMRanker]
@@ -300,7 +303,8 @@ def test_impossible_requests_are_refused(monkeypatch):
 def test_the_outliers_experiment():
     table = outliers(quick=True).tables["Coefficient error"]
     error = {row["method"]: row["1% leverage"].mean for row in table}
-    assert error["MoM, default"] < 1.5 * error["least squares, clean rows"] < error["Huber"] / 10
+    for name in ("MoM, no refit", "MoM, default"):
+        assert error[name] < 1.5 * error["least squares, clean rows"] < error["Huber"] / 10
 
 
 def test_the_metric_experiment():
@@ -320,9 +324,12 @@ def test_too_many_outliers_warn_and_the_remedy_works(share, shift):
     X, y, coef = linear_data(600, 4, 0)
     k = round(share * 600)
     X[:k], y[:k] = X[:k] + shift, -100
-    with pytest.warns(UserWarning, match=f"About {share:.0%} of the rows .* n_blocks=600"):
-        MoMRegressor(random_state=0).fit(X, y)
-    assert np.linalg.norm(MoMRegressor(n_blocks=600, random_state=0).fit(X, y).coef_ - coef) < 0.4
+    with pytest.warns(UserWarning, match=f"About {share:.0%} of the rows .* set refit=True"):
+        MoMRegressor(refit=False, random_state=0).fit(X, y)
+    with warnings.catch_warnings(record=True, action="always") as caught:
+        model = MoMRegressor(refit=True, random_state=0).fit(X, y)
+    assert np.linalg.norm(model.coef_ - coef) < 0.2
+    assert ["near the half" in str(each.message) for each in caught] == [True] * (share > 0.35)
 
 
 @pytest.mark.filterwarnings("error")
@@ -353,3 +360,32 @@ def test_log_probabilities_stay_finite():
     model = MoMClassifier(random_state=0).fit(X, y)
     assert np.allclose(np.exp(model.predict_log_proba(X)), model.predict_proba(X))
     assert np.isfinite(model.predict_log_proba(1e6 * X)).all()
+
+
+@every_learner
+def test_a_failed_or_interrupted_refit_changes_nothing(learner, monkeypatch):
+    def interrupt(*args, **kwargs):
+        raise KeyboardInterrupt
+
+    X, y = grades(40)
+    frame = pd.DataFrame(X, columns=list("abc"))
+    model = learner(n_blocks=3, random_state=0).fit(frame, y)
+    before = answer(model, frame)
+    with pytest.raises(ValueError, match="n_blocks"):
+        model.set_params(n_blocks=99).fit(frame.add_prefix("x") + 5, 7 - y)
+    monkeypatch.setattr(block_count, "descend", interrupt)
+    with pytest.raises(KeyboardInterrupt):
+        model.set_params(n_blocks=3).fit(frame.add_prefix("x") + 5, 7 - y)
+    assert np.array_equal(answer(model, frame), before)
+
+
+@every_learner
+def test_values_under_a_mask_are_never_read(learner):
+    X, y = grades(40)
+    hidden_X, hidden_y = np.ma.masked_greater(X, 1), np.ma.masked_greater(y, 1)
+    model = learner(n_blocks=3, random_state=0).fit(np.ma.array(X), np.ma.array(y))
+    calls = [(model.fit, hidden_X, y), (model.fit, X, hidden_y), (answer, model, hidden_X)]
+    calls += [(model.score, X, hidden_y)] if hasattr(model, "score") else []
+    for call, *arguments in calls:
+        with pytest.raises(ValueError, match="masked"):
+            call(*arguments)

@@ -3,6 +3,7 @@
 import pickle
 from itertools import combinations
 
+import joblib
 import numpy as np
 import pytest
 import sklearn
@@ -173,10 +174,27 @@ def test_frames_several_outputs_and_pickles():
         ({"n_blocks": 121}, Y, "n_blocks=121"),
         ({"n_blocks": 0}, Y, "n_blocks"),
         ({"threshold": -1}, Y, "threshold"),
-        ({}, Y * np.nan, "y contains NaN"),
+        ({}, Y * np.nan, "y .*NaN"),
         ({}, Y[1:], "inconsistent"),
     ],
 )
 def test_bad_input(options, y, message):
     with pytest.raises(ValueError, match=message):
         TournamentSearch(**{"estimators": REGRESSORS} | options).fit(X, y)
+
+
+@pytest.mark.parametrize("backend", ["threading", "loky"])
+def test_parallel_folds_give_the_same_matches(backend):
+    search = TournamentSearch(REGRESSORS, random_state=0)
+    expected = search.fit(X, Y).block_risks_
+    with joblib.parallel_config(backend, n_jobs=2):
+        np.testing.assert_allclose(search.fit(X, Y).block_risks_, expected)
+
+
+def test_masked_values_are_refused_and_leave_the_winner():
+    search = TournamentSearch(REGRESSORS, random_state=0).fit(X, Y)
+    winner = search.best_estimator_
+    for data in ((np.ma.masked_greater(X, 2), Y), (X, np.ma.masked_greater(Y, 2))):
+        with pytest.raises(ValueError, match="masked"):
+            search.fit(*data)
+    assert search.best_estimator_ is winner

@@ -2,6 +2,7 @@
 
 from .means import means
 from .descent import descent
+from .refit import refit
 from .curves import curves
 from .autoencoding import autoencoding
 from .structured import structured
@@ -21,6 +22,7 @@ __all__ = [
     "tuning",
     "means",
     "descent",
+    "refit",
     "debiasing",
     "large_scale",
     "streaming",

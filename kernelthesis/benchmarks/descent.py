@@ -16,7 +16,7 @@ from .measure import Measurement, seconds
 from ..experiments.metric import accuracies
 from ..experiments.outliers import coefficient_error, corrupted_regression, regressors
 
-# %% ../../nbs/appendix/benchmarks/31_descent.ipynb #c312f3dd
+# %% ../../nbs/appendix/benchmarks/31_descent.ipynb #debf456c
 def leverage_lines(quick: bool) -> Iterator[Measurement]:
     """Measure `MoMRegressor`'s error and time, and the time of its robust rivals."""
     shape, n_repeats = ((500, 3), 1) if quick else ((10_000, 20), 5)
@@ -31,7 +31,7 @@ def leverage_lines(quick: bool) -> Iterator[Measurement]:
         return seconds(partial(models[name].fit, *samples[0][:2]), n_repeats)
 
     huber, unit = duration("Huber"), "× HuberRegressor's time"
-    fixed, default = (name for name in models if name.startswith("MoM"))
+    fixed, _, default = (name for name in models if name.startswith("MoM"))
     for name, limit in ((fixed, 1.5), (default, 1.2), ("RANSAC", None), ("Theil–Sen", None)):
         error = sum(coefficient_error(models[name], X, y, c) for X, y, c, _ in samples)
         work = f"1% leverage points in {shape[0]:,} rows: {name}"

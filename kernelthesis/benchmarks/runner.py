@@ -48,7 +48,7 @@ def describe_machine() -> Table:
     }
     return [{"part": part, "detail": detail} for part, detail in parts.items()]
 
-# %% ../../nbs/appendix/benchmarks/00_runner.ipynb #ab9fa1a7
+# %% ../../nbs/appendix/benchmarks/00_runner.ipynb #53e24371
 Missing = (FileNotFoundError, ModuleNotFoundError)
 
 EXTRAS = {
@@ -58,6 +58,7 @@ EXTRAS = {
     "distributed": "dask",
     "himalaya": "benchmark",
     "pymbar": "benchmark",
+    "statsmodels": "benchmark",
 }
 
 

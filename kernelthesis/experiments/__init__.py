@@ -9,6 +9,7 @@ from .yeast import yeast
 from .means import means
 from .outliers import outliers
 from .metric import metric
+from .intervals import intervals
 from .circles import circles
 from .bias import bias
 from .gas_turbine import gas_turbine
@@ -32,6 +33,7 @@ __all__ = [
     "means",
     "outliers",
     "metric",
+    "intervals",
     "adult",
     "shrubs",
     "bias",

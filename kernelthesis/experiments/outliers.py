@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['SCENARIOS', 'ORACLE', 'corrupted_regression', 'regressors', 'coefficient_error', 'outliers']
 
-# %% ../../nbs/5_experiments/31_outliers.ipynb #3f6ebf38
+# %% ../../nbs/5_experiments/31_outliers.ipynb #72ff7660
 import warnings
 from typing import Any
 
@@ -19,16 +19,17 @@ from sklearn.linear_model import (
 )
 
 from ..mom.regression import MoMRegressor
-from ..plots.style import BLUE, GREEN, ORANGE, PURPLE, SKY, VERMILION, styled
+from ..plots.style import BLUE, GREEN, GREY, ORANGE, PURPLE, SKY, VERMILION, styled
 from ..report import Report, Spread
 from ..solution import Array, progress
 
-# %% ../../nbs/5_experiments/31_outliers.ipynb #16c63ba5
+# %% ../../nbs/5_experiments/31_outliers.ipynb #682e1f6f
 SCENARIOS: dict[str, dict[str, Any]] = {
     "clean": {},
     "0.2% leverage": {"share": 0.002},
     "1% leverage": {"share": 0.01},
     "10% leverage": {"share": 0.1},
+    "30% leverage": {"share": 0.3},
     "25% wrong y": {"share": 0.25, "shift": 0.0},
     "Student noise": {"heavy_tails": True},
 }
@@ -50,7 +51,7 @@ def corrupted_regression(
     y[:n_bad] = -1000.0
     return X, y, coef, n_bad
 
-# %% ../../nbs/5_experiments/31_outliers.ipynb #60299f18
+# %% ../../nbs/5_experiments/31_outliers.ipynb #d9d60982
 def regressors(n_samples: int, seed: int, quick: bool) -> dict[str, Any]:
     """Return the methods to compare. The fixed block count is three for each 1% of the rows."""
     fixed = 3 * (n_samples // 100) + 1
@@ -61,41 +62,42 @@ def regressors(n_samples: int, seed: int, quick: bool) -> dict[str, Any]:
         "Theil–Sen": TheilSenRegressor(
             max_subpopulation=300 if quick else 10_000, max_iter=3000, random_state=seed
         ),
-        f"MoM, {fixed} blocks": MoMRegressor(n_blocks=fixed, random_state=seed),
+        f"MoM, {fixed} blocks": MoMRegressor(n_blocks=fixed, refit=False, random_state=seed),
+        "MoM, no refit": MoMRegressor(refit=False, random_state=seed),
         "MoM, default": MoMRegressor(random_state=seed),
     }
 
 
 def coefficient_error(model: Any, X: Array, y: Array, coef: Array) -> float:
     """Fit `model`, and return the distance from its coefficients to `coef`."""
-    with warnings.catch_warnings():  # one scenario is meant to overwhelm the default block count
-        warnings.filterwarnings("ignore", ".* more than n_blocks=None survives")
+    with warnings.catch_warnings():  # some scenarios are meant to overwhelm the descent
+        warnings.filterwarnings("ignore", ".* can bear, so this fit is unreliable")
         model.fit(X, y)
     return float(np.linalg.norm(getattr(model, "estimator_", model).coef_ - coef))
 
-# %% ../../nbs/5_experiments/31_outliers.ipynb #b7b2cc8f
+# %% ../../nbs/5_experiments/31_outliers.ipynb #917e3b28
 ORACLE = "least squares, clean rows"
 
 
 @styled
 def _draw(errors: dict[str, dict[str, list[float]]]) -> Figure:
-    figure = Figure(figsize=(8.5, 3.6))
+    figure = Figure(figsize=(8.5, 4))
     ax = figure.subplots()
     oracle = np.array([np.mean(errors[ORACLE][scenario]) for scenario in SCENARIOS])
     methods = [name for name in errors if name != ORACLE]
-    colours = [VERMILION, ORANGE, GREEN, PURPLE, SKY, BLUE]
-    for k, (name, colour, marker) in enumerate(zip(methods, colours, "sD^Poo", strict=True)):
+    colours = [VERMILION, ORANGE, GREEN, PURPLE, GREY, SKY, BLUE]
+    for k, (name, colour, marker) in enumerate(zip(methods, colours, "sD^Pvvo", strict=True)):
         ratios = [np.mean(errors[name][scenario]) for scenario in SCENARIOS] / oracle
-        places = np.arange(len(SCENARIOS)) + 0.1 * (k - 2.5)
+        places = np.arange(len(SCENARIOS)) + 0.1 * (k - 3)
         ax.vlines(places, 1, ratios, color=colour, linewidth=0.8)
         ax.plot(places, ratios, marker, color=colour, label=name, markersize=5)
     ax.axhline(1, color="black", linewidth=0.8)
     ax.set_xticks(range(len(SCENARIOS)), list(SCENARIOS))
     ax.set(yscale="log", xlabel="data", ylabel="error / clean least squares' error")
-    figure.legend(loc="outside upper center", ncols=6)
+    figure.legend(loc="outside upper center", ncols=4)
     return figure
 
-# %% ../../nbs/5_experiments/31_outliers.ipynb #8418944d
+# %% ../../nbs/5_experiments/31_outliers.ipynb #2a8affe2
 def outliers(*, quick: bool = False, random_state: int = 0, verbose: bool = False) -> Report:
     """Compare robust linear regressions on leverage points, wrong targets and clean data."""
     shape, n_repeats = ((1000, 5), 1) if quick else ((10_000, 20), 3)
@@ -112,7 +114,7 @@ def outliers(*, quick: bool = False, random_state: int = 0, verbose: bool = Fals
                 found |= {name: coefficient_error(m, X, y, coef) for name, m in models.items()}
                 for name, error in found.items():
                     errors.setdefault(name, {}).setdefault(scenario, []).append(error)
-                blocks[scenario].append(models["MoM, default"].n_blocks_)
+                blocks[scenario].append(models["MoM, no refit"].n_blocks_)
                 bar.update()
     table = [
         {"method": name} | {scenario: Spread.of(values) for scenario, values in row.items()}

@@ -7,6 +7,7 @@ __all__ = ['PairHinge', 'most_pair_blocks', 'tied_share', 'MoMMetricLearner']
 
 # %% ../../nbs/3_median_of_means/11_metric_learning.ipynb #1f26388a
 import math
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -15,7 +16,7 @@ from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 
 from .._core.checks import check_count
 from ..model.estimator import estimator
-from .block_count import MoMEstimator, Problem
+from .block_count import MoMEstimator, Problem, learn
 from .classification import encode_classes, read_labels
 from .whitening import Frame
 from ..solution import Array, Indices
@@ -23,6 +24,8 @@ from ..solution import Array, Indices
 # %% ../../nbs/3_median_of_means/11_metric_learning.ipynb #d0d093eb
 class PairHinge(Problem):
     """The risk (1) and its subgradient (2), for all blocks at once."""
+
+    pairwise = True
 
     def __init__(self, frame: Frame, labels: Indices) -> None:
         self.frame, self.labels = frame, labels
@@ -111,8 +114,8 @@ class MoMMetricLearner(ClassNamePrefixFeaturesOutMixin, TransformerMixin, MoMEst
     metric_ : ndarray of shape (n_features, n_features)
         The positive semidefinite matrix `L.T @ L`.
     outlier_scores_ : ndarray of shape (n_samples,)
-        How far the median shunned each row: the mean of `max(0, 1 − median risk / risk of the
-        row's block)`. Highest for outliers, and 0 with one block.
+        From 0 to 1, rising with the row's loss: above 0.9 for a gross outlier, and 0 with one
+        block. If the fit warns of too many outliers, they are those that it warns of.
     n_blocks_ : int
         The number of blocks used.
     alpha_ : ndarray of shape (n_features,)
@@ -158,7 +161,7 @@ class MoMMetricLearner(ClassNamePrefixFeaturesOutMixin, TransformerMixin, MoMEst
     def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
         """Fit to `X`, of shape (n, n_features), and the class labels `y`, of shape (n,)."""
         _, labels, sizes = encode_classes(read_labels(y, type(self).__name__))
-        rows = self._training_rows(X, labels)
+        rows, _ = self._training_rows(X, labels)
         d = rows.shape[1]
         size = d if self.n_components is None else check_count("n_components", self.n_components)
         if size > d:
@@ -166,9 +169,11 @@ class MoMMetricLearner(ClassNamePrefixFeaturesOutMixin, TransformerMixin, MoMEst
         if not (same := tied_share(sizes)):
             raise ValueError("Every label in y is different; give some class at least two rows.")
         most = most_pair_blocks(sizes, min(same, 1 - same))
-        frame, n_blocks = self._prepare(rows, most, curvature=0.05)
-        values, vectors = np.linalg.eigh(self._descend(PairHinge(frame, labels), n_blocks))
-        L = (frame.basis @ (vectors * np.sqrt(np.maximum(values, 0)))).T[::-1][:size]
+        make = partial(PairHinge, labels=labels)
+        learnt = learn(self, rows, make, most, alpha=self._alpha(), curvature=0.05)
+        values, vectors = np.linalg.eigh(learnt.u)
+        L = (learnt.problem.frame.basis @ (vectors * np.sqrt(np.maximum(values, 0)))).T[::-1][:size]
+        self._store(learnt)
         self.components_ = np.pad(L, ((0, size - len(L)), (0, 0)))  # short if n < d
         self.metric_ = self.components_.T @ self.components_
         self._n_features_out = size
@@ -176,4 +181,4 @@ class MoMMetricLearner(ClassNamePrefixFeaturesOutMixin, TransformerMixin, MoMEst
 
     def transform(self, X: ArrayLike) -> Array:
         """Return `X @ components_.T`, in which Euclidean distance is the learnt one."""
-        return self._new_data(X) @ self.components_.T
+        return self._times(X, "components_")

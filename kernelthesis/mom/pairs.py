@@ -17,7 +17,7 @@ from scipy.stats import rankdata
 
 from .._core.checks import check_choice, refuse_dask
 from .blocks import partition, random_blocks, random_pairs
-from .means import MEDIANS, Median, along_axis, as_numbers, median_of_blocks
+from .means import MEDIANS, Median, along_axis, finite_numbers, median_of_blocks
 from .plan import SCHEMES, Scheme, choose_blocks
 from ..solution import Array, Indices
 
@@ -133,7 +133,7 @@ def _read_samples(x: Any, y: Any, h: str | PairFunction, axis: int | None) -> li
     samples = []
     for name, data in [("x", x)] if y is None else [("x", x), ("y", y)]:
         rows = along_axis(name, data, axis)
-        samples.append(rows if callable(h) and _holds_objects(rows) else as_numbers(name, rows))
+        samples.append(rows if callable(h) and _holds_objects(rows) else finite_numbers(name, rows))
     first, last = samples[0].shape, samples[-1].shape
     if h == "covariance" and first[0] != last[0]:
         raise ValueError(f"x has {first[0]} rows and y {last[0]}; a covariance needs them paired.")

@@ -25,7 +25,7 @@ class BlockPlan:
     block_size : int or tuple of int
         The rows in each block, or its pairs under `"incomplete"`. One size for each sample.
     miss_probability : float
-        How often a clean block may fall outside the radius.
+        How often a clean block may fall outside the deviation bound.
 
     Examples
     --------
@@ -92,7 +92,7 @@ def _random_plan(
     miss_probability = tau - math.sqrt(Delta / (2 * math.floor(ratio))) - n_outliers / ratio  # (7)
     return math.ceil(Delta / (2 * (0.5 - tau) ** 2)), block_sizes, miss_probability
 
-# %% ../../nbs/3_median_of_means/02_plan.ipynb #1b8f1999
+# %% ../../nbs/3_median_of_means/02_plan.ipynb #97bebcd4
 def block_plan(
     n_samples: int | tuple[int, int],
     delta: float,
@@ -102,9 +102,10 @@ def block_plan(
     n_outliers: int = 0,
     min_block_size: int = 1,
 ) -> BlockPlan:
-    """Choose blocks whose median is within a known radius, with probability `1 - delta`.
+    """Choose blocks whose median is within a known distance, with probability `1 - delta`.
 
-    The rows must be independent, from one law with a finite variance, except for `n_outliers`.
+    The rows must be independent, from one distribution with a finite variance, except for
+    `n_outliers`.
 
     Parameters
     ----------
@@ -117,7 +118,7 @@ def block_plan(
         Disjoint blocks, independent blocks of distinct rows, or blocks of random pairs.
     tau : float, optional
         For blocks that are drawn at random, a level between 0 and 1/2; 0.4 if not given. Nearer
-        to 1/2, the radius is smaller and the blocks are larger and far more numerous.
+        to 1/2, the bound is smaller and the blocks are larger and far more numerous.
     n_outliers : int, default=0
         How many rows may have been replaced by arbitrary values.
     min_block_size : int, default=1

@@ -6,6 +6,7 @@
 __all__ = ['PairLogistic', 'untied_share', 'concordance', 'weighted_concordance', 'MoMRanker']
 
 # %% ../../nbs/3_median_of_means/12_ranking.ipynb #18a850ea
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -18,7 +19,7 @@ from .._core.checks import check_weights, refuse_dask
 from .._core.linalg import batches
 from ..model.estimator import estimator
 from ..model.inputs import check_targets
-from .block_count import MoMEstimator, Problem
+from .block_count import MoMEstimator, Problem, learn
 from .metric_learning import most_pair_blocks, tied_share
 from .whitening import Frame, typical_size
 from ..solution import Array, Indices
@@ -26,6 +27,8 @@ from ..solution import Array, Indices
 # %% ../../nbs/3_median_of_means/12_ranking.ipynb #08df4b90
 class PairLogistic(Problem):
     """The risk (1) and its gradient (2), for all blocks at once."""
+
+    pairwise = True
 
     def __init__(self, frame: Frame, ranks: Indices) -> None:
         self.frame, self.ranks, self.start = frame, ranks, np.zeros(frame.Z.shape[1])
@@ -126,8 +129,8 @@ class MoMRanker(MoMEstimator):
     coef_ : ndarray of shape (n_features,)
         The coefficients, in the units of the data.
     outlier_scores_ : ndarray of shape (n_samples,)
-        How far the median shunned each row: the mean of `max(0, 1 − median risk / risk of the
-        row's block)`. Highest for outliers, and 0 with one block.
+        From 0 to 1, rising with the row's loss: above 0.9 for a gross outlier, and 0 with one
+        block. If the fit warns of too many outliers, they are those that it warns of.
     n_blocks_ : int
         The number of blocks used.
     alpha_ : ndarray of shape (n_features,)
@@ -167,16 +170,18 @@ class MoMRanker(MoMEstimator):
     def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
         """Fit to `X`, of shape (n, n_features), and `y`, of shape (n,), where larger is better."""
         targets = _grades(y, type(self).__name__)
-        rows = self._training_rows(X, targets)
+        rows, _ = self._training_rows(X, targets)
         _, ranks, sizes = np.unique(targets, return_inverse=True, return_counts=True)
         most = most_pair_blocks(sizes, 1 - tied_share(sizes)) if len(sizes) > 1 else 1
-        frame, n_blocks = self._prepare(rows, most, curvature=0.1)
-        self.coef_ = frame.basis @ self._descend(PairLogistic(frame, ranks), n_blocks)
+        make = partial(PairLogistic, ranks=ranks)
+        learnt = learn(self, rows, make, most, alpha=self._alpha(), curvature=0.1)
+        self._store(learnt)
+        self.coef_ = learnt.problem.frame.basis @ learnt.u
         return self
 
     def predict(self, X: ArrayLike) -> Array:
         """Return a score for each row. A difference of scores is the log-odds of their order."""
-        return self._new_data(X) @ self.coef_
+        return self._times(X)
 
     def score(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
         """Return the share of pairs with different `y` in the right order; 0.5 is chance.

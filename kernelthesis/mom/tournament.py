@@ -19,12 +19,12 @@ from sklearn.utils import Tags, _safe_indexing, get_tags, indexable
 from sklearn.utils.parallel import Parallel, delayed
 
 from .._core.checks import check_choice, check_count, check_number, refuse_dask
-from .._core.rows import as_rows
+from .._core.rows import as_rows, unmasked
 from .._core.wrapper import Wrapper, if_inner_has
 from ..model.estimator import estimator
 from ..model.inputs import column_names, in_training_order
 from .blocks import partition
-from .means import as_numbers
+from .means import finite_numbers
 from .pairs import pair_means
 from .plan import default_n_blocks
 from ..solution import Array, Indices, progress
@@ -45,7 +45,7 @@ def pick_winner(matches: Array, played: Any, mean_risks: Array) -> tuple[int, In
 def _residuals(y: Any, predicted: Any) -> Array:
     if y.dtype.kind in "SU" or (y.dtype == object and isinstance(y.flat[0], str)):
         raise ValueError('y holds labels, which have no residual; set loss="zero_one" or "log".')
-    return as_numbers("y", y).reshape(len(y), -1) - predicted.reshape(len(y), -1)
+    return finite_numbers("y", y).reshape(len(y), -1) - predicted.reshape(len(y), -1)
 
 # %% ../../nbs/3_median_of_means/05_tournament.ipynb #d1311904
 def _squared(y: Any, predicted: Any) -> Array:
@@ -156,7 +156,7 @@ def _gaps(mine: Any, outputs: list[Any], labels: bool) -> Array:
     return np.stack([(a != b).any(axis=1) for a, b in sides], axis=1)  # labels differ or do not
 
 # %% ../../nbs/3_median_of_means/05_tournament.ipynb #166bf065
-def _count_wild(residual_norms: Array) -> int:
+def _count_gross(residual_norms: Array) -> int:
     usual = np.quantile(residual_norms, 0.9, axis=0, method="lower")
     return int(np.sum(residual_norms[:, usual.argmin()] > 4 * usual.min()))
 
@@ -171,8 +171,8 @@ def _pointwise_rounds(
     if n_blocks is None:
         n_blocks = default_n_blocks(len(y))
         if referee.loss in (_squared, _absolute):
-            wild = _count_wild(np.sqrt(losses) if referee.loss is _squared else losses)
-            n_blocks = max(n_blocks, min(4 * wild + 1, len(y)))
+            gross = _count_gross(np.sqrt(losses) if referee.loss is _squared else losses)
+            n_blocks = max(n_blocks, min(4 * gross + 1, len(y)))
     blocks = partition(len(y), n_blocks, rng)
     gaps = (
         _gaps(mine, outputs, referee.loss is _zero_one)[blocks].mean(axis=1) for mine in outputs
@@ -228,8 +228,7 @@ def _check_inputs(search: Any, X: Any, y: Any) -> None:
     if y is None:
         raise ValueError("TournamentSearch requires y to be passed, but the target y is None.")
     as_rows(y if np.iterable(y) else np.asarray(y), "y")
-    if np.ma.is_masked(X):  # a candidate might read the values under the mask
-        raise ValueError("X has masked values; write X.filled(np.nan), or drop those rows.")
+    unmasked(X, "X")  # a candidate might read the values under a mask
 
 
 def _choose_referee(loss: Any, pairwise: bool, response_method: str | None) -> _Referee:

@@ -6,7 +6,8 @@
 __all__ = ['typical_size', 'standardise', 'leverage_weights', 'Frame', 'whiten']
 
 # %% ../../nbs/3_median_of_means/07_whitening.ipynb #2aa431d0
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -19,11 +20,14 @@ def typical_size(values: Array) -> float:
     return float(np.median(sizes)) if sizes.size else 1.0
 
 
-def standardise(X: Array, centred: bool = True) -> tuple[Array, Array, Array]:
+def standardise(X: Array, centred: bool = True, common: bool = False) -> tuple[Array, Array, Array]:
     """Return (X − centre) / scale, and the robust centre and scale of each column."""
     centre = np.median(X, axis=0) if centred else np.zeros(X.shape[1])
     deviations = X - centre
-    scale = 1.4826 * np.array([typical_size(column) for column in deviations.T])
+    if common:
+        scale = np.full(X.shape[1], typical_size(np.linalg.norm(deviations, axis=1)))
+    else:
+        scale = 1.4826 * np.array([typical_size(column) for column in deviations.T])
     # Beyond this bound a value is as outlying as can be, and its powers would overflow.
     bound = 1e50 * scale
     return np.clip(deviations, -bound, bound) / scale, centre, scale
@@ -47,15 +51,26 @@ class Frame:
     alpha: Array  # the penalty on each original column
     weights: Array
     distances: Array  # from the centre, in standardised columns, which a cluster cannot mask
+    unusual: Any  # where a column that is constant in most rows differs, one row per such column
+
+    def take(self, rows: Any) -> "Frame":
+        """Return the frame of some of the rows."""
+        per_row = {name: getattr(self, name)[rows] for name in ("Z", "weights", "distances")}
+        return replace(self, unusual=self.unusual[:, rows], **per_row)
 
 # %% ../../nbs/3_median_of_means/07_whitening.ipynb #4081ae21
 def whiten(
-    X: Array, alpha: float | None, n_blocks: int, curvature: float = 1.0, centred: bool = True
+    X: Array,
+    alpha: float | None,
+    n_blocks: int,
+    curvature: float = 1.0,
+    centred: bool = True,
+    common: bool = False,
 ) -> Frame:
     """Return the coordinates (2), as robust as a descent with `n_blocks` blocks needs."""
     n = len(X)
     n_far = max(n // 8, (n_blocks - 1) // 2) if n_blocks > 1 else 0
-    standard, centre, scale = standardise(X, centred)
+    standard, centre, scale = standardise(X, centred, common)
     unit = np.ones_like(scale) if alpha else scale
     strength = 1.0 if alpha is None else alpha
     rows, Z, weights = standard * (scale / unit), standard, np.ones(n)
@@ -68,6 +83,7 @@ def whiten(
         s[s <= (0 if strength else max(X.shape) * np.finfo(float).eps * s[0])] = np.inf
         p = 1 / np.hypot(s, np.sqrt(strength / (n * curvature)))
         Z = (rows - mean) @ (Vt.T * p)
+    unusual = X.T != (centre if centred else np.median(X, axis=0))[:, None]
     return Frame(
         Z=Z,
         centre=centre + mean * unit,
@@ -76,4 +92,5 @@ def whiten(
         alpha=(np.sqrt(strength) * unit) ** 2,
         weights=leverage_weights(Z, n_far),
         distances=np.linalg.norm(standard, axis=1),
+        unusual=unusual[4 * unusual.sum(axis=1) < n],
     )

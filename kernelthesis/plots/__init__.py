@@ -4,6 +4,7 @@ from .bias import plot_balance, plot_debiased, plot_overlap
 from .fan import plot_quantiles
 from .importances import plot_importances
 from .loss_curve import plot_loss_curve
+from .outlier_map import plot_outlier_map
 from .style import use_style
 from .weights import plot_robust_weights
 
@@ -13,6 +14,7 @@ __all__ = [
     "plot_overlap",
     "plot_robust_weights",
     "plot_importances",
+    "plot_outlier_map",
     "plot_loss_curve",
     "plot_quantiles",
     "use_style",
