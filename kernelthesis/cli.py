@@ -28,7 +28,7 @@ def _suite(name: str) -> str:
         raise argparse.ArgumentTypeError(f"{name!r} is not one of {', '.join(benchmarks.__all__)}")
     return name
 
-# %% ../nbs/5_experiments/90_cli.ipynb #7a02d5a9
+# %% ../nbs/5_experiments/90_cli.ipynb #c0668e2a
 def build_parser() -> argparse.ArgumentParser:
     """Describe the command, with a subcommand for each experiment."""
     parser = argparse.ArgumentParser(
@@ -52,20 +52,24 @@ def build_parser() -> argparse.ArgumentParser:
             metavar="DIR",
             help="the folder for the figure (default: figures)",
         )
-    add("benchmark", "Time the package against its peers.").add_argument(
+    command = add("benchmark", "Time the package against its peers.")
+    command.add_argument("--long", action="store_true", help=f"add {', '.join(benchmarks.LONG)}")
+    command.add_argument(
         "suites",
         nargs="*",
         type=_suite,
         metavar="SUITE",
-        help=f"any of {', '.join(benchmarks.__all__)} (default: all)",
+        help=f"any of {', '.join(benchmarks.__all__)} (default: all but the long ones)",
     )
     return parser
 
-# %% ../nbs/5_experiments/90_cli.ipynb #7f56872c
+# %% ../nbs/5_experiments/90_cli.ipynb #6dba4765
 def _run(options: argparse.Namespace) -> None:
     verbose = sys.stderr.isatty()
     if options.command == "benchmark":
-        print(run_benchmark(options.suites, quick=options.quick, verbose=verbose))
+        print(
+            run_benchmark(options.suites, quick=options.quick, long=options.long, verbose=verbose)
+        )
         return
     experiment = getattr(experiments, options.command)
     report = experiment(quick=options.quick, random_state=options.seed, verbose=verbose)

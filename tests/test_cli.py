@@ -140,6 +140,14 @@ def test_the_benchmark_goes_on_after_a_missing_extra(offer, capsys):
         assert part in text
 
 
+def test_long_suites_run_only_when_asked_for(offer, capsys, monkeypatch):
+    offer(benchmarks, relay=relay, sprint=sprint)
+    monkeypatch.setattr(benchmarks, "LONG", ("sprint",))
+    for arguments in ([], ["--long"], ["sprint"]):
+        main(["benchmark", *arguments])
+        assert ("laps" in capsys.readouterr().out.partition("sprint:")[2]) == bool(arguments)
+
+
 def test_the_benchmark_runs_only_the_named_suites(offer):
     offer(benchmarks, relay=relay, sprint=sprint)
     tables = run_benchmark(["sprint", "sprint"], quick=True).tables

@@ -2,19 +2,26 @@
 
 import os
 import pickle
+import threading
+from collections import Counter
 
+import dask
 import dask.array as da
+import dask.dataframe as dd
 import numpy as np
+import pandas as pd
 import pytest
 import sklearn
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.base import clone
 from sklearn.kernel_approximation import Nystroem
 from sklearn.linear_model import Ridge
+from sklearn.metrics import r2_score
 
+import kernelthesis
 from kernelthesis import OVKRegressor, losses
 from kernelthesis.benchmarks.measure import peak_bytes
-from kernelthesis.kernels import Gaussian, Spectrum
+from kernelthesis.kernels import Gaussian, Matern, Spectrum
 from kernelthesis.operators import OutputCovariance, Separable, SumOfSeparable
 from kernelthesis.reference import dual_reference, primal_reference
 
@@ -84,6 +91,83 @@ def test_streaming_from_a_memory_map_changes_nothing(tmp_path):
     assert_allclose(model.predict(mapped[:50]), expected, atol=1e-9)
 
 
+@pytest.mark.parametrize("kernel", [Gaussian(1.0), Matern(1.5, [1.0, 2.0, 0.5])], ids=repr)
+def test_a_product_by_blocks_is_the_product(kernel):
+    A = sample(700)[0].astype(np.float32)
+    A[::3] += 1000  # a distant cluster, which is compared by plain differences
+    K, C = kernel(A, A[:600]), np.cos(np.arange(1200.0)).reshape(600, 2)
+    for keep in (False, True):
+        product, kept = kernel._times(A, A[:600], C, keep)
+        assert_allclose(product, K @ C, atol=1e-12)
+    assert_allclose(kept, K, atol=1e-14)
+    assert_allclose(K[:600], kernel(A[:600]), atol=1e-12)
+
+
+def test_a_subclass_keeps_its_own_formula():
+    class Doubled(Gaussian):
+        def __call__(self, A, B=None):
+            return 2 * super().__call__(A, B)
+
+    X, Y, _ = sample(200)
+    pair = (OVKRegressor(kernel=k, landmarks=range(9)) for k in (Doubled(1.0), 2 * Gaussian(1.0)))
+    assert_allclose(*(model.fit(X, Y).predict(X) for model in pair), atol=1e-9)
+
+
+FIXED = {"kernel": Gaussian(0.5), "loss": losses.Huber(0.2)}
+ESTIMATORS = {
+    "OVKRegressor": {"loss": "epsilon_svr", "tol": 1e-3},
+    "OVKRegressorCV": FIXED | {"alphas": [1.0]},
+    "IOKR": FIXED,
+    "IOKRCV": FIXED | {"output_kernel": Gaussian(0.5), "alphas": [1.0]},
+    "FunctionalRegressor": FIXED,
+    "FunctionalRegressorCV": FIXED | {"alphas": [1.0]},
+    "KernelQuantileRegressor": {"alpha": 1.0, "tol": 1e-3},
+    "AutoKernelRegressor": {"robust": False},
+}
+
+
+@pytest.mark.parametrize("name", ESTIMATORS)
+def test_n_jobs_is_used_and_changes_no_digit(name, monkeypatch, tmp_path):
+    started, start = [], threading.Thread.start
+    monkeypatch.setattr(threading.Thread, "start", lambda t: (started.append(t.name), start(t)))
+    # Small batches, so that a few rows are enough to share out.
+    for module in ("landmark_fit", "expansion"):
+        monkeypatch.setattr(f"kernelthesis.model.{module}.batch_size", lambda *_: 40)
+    X, Y, _ = sample(100, 3)
+    y = Y[:, 0] if name.startswith(("Kernel", "Auto")) else Y
+    np.save(tmp_path / "X.npy", X)
+    model = getattr(kernelthesis, name)(landmarks=8, random_state=0, **ESTIMATORS[name])
+    answers = []
+    for n_jobs, rows in [(1, X), (3, np.load(tmp_path / "X.npy", mmap_mode="r"))]:
+        for method, arguments in [("fit", [y]), ("predict", [])]:
+            started.clear()
+            answer = getattr(model.set_params(n_jobs=n_jobs), method)(rows, *arguments)
+            assert any(t.startswith("kernelthesis") for t in started) == (n_jobs > 1), method
+        answers.append(answer)
+    assert_array_equal(*answers)
+
+
+def test_an_interrupted_fit_leaves_no_thread_and_the_old_model():
+    def kernel(A, B):
+        if threading.current_thread() is not threading.main_thread():
+            raise KeyboardInterrupt
+        return A @ B.T
+
+    X, Y, _ = sample(40_000)
+    model = OVKRegressor(kernel=kernel, landmarks=3, n_jobs=1).fit(X, Y)
+    coef, threads = model.dual_coef_, set(threading.enumerate())
+    with pytest.raises(KeyboardInterrupt):
+        model.set_params(n_jobs=2).fit(X, Y)
+    assert set(threading.enumerate()) <= threads and model.dual_coef_ is coef
+
+
+@pytest.mark.parametrize("name", ["OVKRegressor", "OVKRegressorCV", "IOKR", "FunctionalRegressor"])
+def test_too_many_landmarks_are_refused_as_such(name):
+    X, Y, _ = sample(200_000)
+    with pytest.raises(ValueError, match=r"200,000 landmarks.*fewer landmarks"):
+        getattr(kernelthesis, name)(landmarks=200_000).fit(X, Y)
+
+
 def test_objects_and_progress(capsys):
     words = ["".join(word) for word in np.random.default_rng(0).choice(list("abc"), (200, 12))]
     counts = [word.count("ab") for word in words]
@@ -105,6 +189,60 @@ def test_objects_and_progress(capsys):
 def test_refusals(options, message):
     with pytest.raises(ValueError, match=message):
         OVKRegressor(**options).fit(*sample(50))
+
+
+def test_with_no_cluster_a_pass_loads_each_chunk_once():
+    loads, (X, Y, _) = Counter(), sample(3000)
+
+    def load(chunk, block_id=None):
+        loads[block_id] += 1
+        return chunk
+
+    lazy = da.from_array(np.c_[X, Y], chunks=(1000, 5)).map_blocks(load, meta=X[:0])
+    model = OVKRegressor(landmarks=20, random_state=0)
+    with sklearn.config_context(working_memory=0.1):
+        model.fit(lazy[:, :3], lazy[:, 3:])
+    # One pass fetches the landmarks, and one the robust weights.
+    assert list(loads.values()) == [model.n_iter_ + 2] * 3
+
+
+@pytest.mark.parametrize("reorder", ["shuffle", "merge"])
+def test_a_lazily_reordered_frame_keeps_its_rows_paired(reorder):
+    X, keys = sample(2000)[0], np.arange(2000) % 97
+    table = pd.DataFrame({"key": keys, "a": X[:, 0], "b": X[:, 1], "y": np.sin(X[:, 0])})
+    frame = dd.from_pandas(table, npartitions=4)
+    other = dd.from_pandas(pd.DataFrame({"key": range(97), "c": 1.0}), npartitions=2)
+    frame = frame.shuffle("key") if reorder == "shuffle" else frame.merge(other, broadcast=False)
+    model = OVKRegressor(loss=losses.Huber(0.1), alpha=0.01, landmarks=40, random_state=0)
+    with dask.config.set(scheduler="threads", num_workers=4):
+        assert model.fit(frame[["a", "b"]], frame["y"]).score(frame[["a", "b"]], frame["y"]) > 0.99
+    assert model.score(table[["a", "b"]], table["y"]) > 0.99
+
+
+def test_score_on_dask_is_r2_score():
+    X, Y, s = sample(300)
+    model, chunked = OVKRegressor(landmarks=9).fit(X, Y), da.from_array(X, chunks=(110, 3))
+    for truth in (Y, np.full_like(Y, 0.1), np.c_[Y[:, 0], np.full(300, 1e9 / 3)]):
+        found = model.score(chunked, da.from_array(truth, chunks=70), s)
+        varies = np.ptp(truth, axis=0) > 0  # r2_score itself is at rounding's mercy on the others
+        each = r2_score(truth, model.predict(X), sample_weight=s, multioutput="raw_values")
+        assert_allclose(found, np.mean(each * varies))
+    for truth, message in [(Y[:, 0], "1 outputs"), (Y[1:], "299"), (Y * np.nan, "NaN")]:
+        with pytest.raises(ValueError, match=message):
+            model.score(chunked, da.from_array(truth, chunks=70))
+
+
+def test_a_model_outlives_its_cluster():
+    from distributed import Client
+
+    X, Y, _ = sample(300)
+    local = {"host": "127.0.0.1", "dashboard_address": None, "n_workers": 1, "processes": False}
+    quiet = {"dashboard": False, "dashboard_address": "127.0.0.1:0"}
+    model = OVKRegressor(loss="huber", landmarks=9, random_state=0)
+    with Client(**local, protocol="tcp", scheduler_kwargs=quiet):
+        model.fit(da.from_array(X, chunks=(150, 3)).persist(), Y)
+    saved = pickle.loads(pickle.dumps(model))
+    assert_allclose(saved.robust_weights_, model.fit(X, Y).robust_weights_, atol=1e-6)
 
 
 CHUNKS = (0, 1, 1499, 0, 1100, 400, 0)

@@ -6,7 +6,7 @@ from .refit import refit
 from .curves import curves
 from .autoencoding import autoencoding
 from .structured import structured
-from .large_scale import large_scale, streaming
+from .large_scale import distinct_outputs, large_scale, streaming
 from .tuning import tuning
 from .regression import regression
 from .newton import newton
@@ -26,4 +26,8 @@ __all__ = [
     "debiasing",
     "large_scale",
     "streaming",
+    "distinct_outputs",
 ]
+
+# These run only by name, or with --long.
+LONG = ("streaming", "distinct_outputs")

@@ -69,15 +69,16 @@ def remedy(error: Exception) -> str:
         return f'This needs {module}. In the source folder, run: pip install ".[{EXTRAS[module]}]"'
     return str(error)
 
-# %% ../../nbs/appendix/benchmarks/00_runner.ipynb #44c93658
+# %% ../../nbs/appendix/benchmarks/00_runner.ipynb #75f2ca67
 def run_benchmark(
-    suites: Sequence[str] = (), *, quick: bool = False, verbose: bool = False
+    suites: Sequence[str] = (), *, quick: bool = False, long: bool = False, verbose: bool = False
 ) -> Report:
-    """Run the named suites, or all of them, and return one table for each."""
+    """Return one table for each named suite. With no name, run all but the `long` ones."""
     names = [check_choice("suite", name, benchmarks.__all__) for name in suites]
+    names = names or [name for name in benchmarks.__all__ if long or name not in benchmarks.LONG]
     tables = {"Machine": describe_machine()}
     unfinished = []
-    for name in dict.fromkeys(names or benchmarks.__all__):
+    for name in dict.fromkeys(names):
         suite = getattr(benchmarks, name)
         caption = f"{name}: {summary(suite)}"
         try:

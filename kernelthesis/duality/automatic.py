@@ -67,7 +67,7 @@ def importances(members: list[dict[str, Any]], X: Array, owners: Indices, n_colu
         total += member["shares"].sum() * variances / (variances.sum() or 1)
     return np.bincount(owners, total[: len(owners)], n_columns) / (total.sum() or 1)
 
-# %% ../../nbs/1_duality/18_automatic.ipynb #65d902a3
+# %% ../../nbs/1_duality/18_automatic.ipynb #f129cbca
 @estimator
 class AutoKernelRegressor(RegressorMixin, BaseEstimator):
     """Kernel regression on a table as it is, with nothing to tune, and with prediction intervals.
@@ -161,7 +161,7 @@ class AutoKernelRegressor(RegressorMixin, BaseEstimator):
 
         loo = held_out[place]
         if (unused := place < 0).any():
-            loo[unused] = predict_blend(members, encoded[unused], Y.shape[1])
+            loo[unused] = predict_blend(members, encoded[unused], Y.shape[1], self.n_jobs)
         self._table, self._members, self._output_names = table, members, names
         self._intervals = _calibrate(members, X, Y, s, held_out)
         self.feature_importances_ = importances(members, X, table["owners"], len(columns))
@@ -176,9 +176,8 @@ class AutoKernelRegressor(RegressorMixin, BaseEstimator):
         split_columns(X)  # says what is wrong with a shape, before the columns are counted
         validate_data(self, X, reset=False, skip_check_array=True)
         encoded, shape = _some_column(encode_table(self._table, X)), self.loo_predictions_.shape[1:]
-        return encoded, predict_blend(self._members, encoded, int(np.prod(shape))).reshape(
-            -1, *shape
-        )
+        Y = predict_blend(self._members, encoded, int(np.prod(shape)), self.n_jobs)
+        return encoded, Y.reshape(-1, *shape)
 
     def predict(self, X: Any) -> Array:
         """Return the predictions, shaped like the training outputs."""

@@ -5,8 +5,9 @@
 # %% auto #0
 __all__ = ['Subspace', 'leading_subspace', 'fitted_subspace', 'reduced_batches']
 
-# %% ../../nbs/1_duality/06a_rank.ipynb #55af8b49
+# %% ../../nbs/1_duality/06a_rank.ipynb #52e1eee7
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from typing import Any, NamedTuple, cast
 
 import numpy as np
@@ -54,13 +55,13 @@ def fitted_subspace(
 ) -> Subspace:
     return leading_subspace(fitted.batches(X, 3 * fitted.coef.shape[1]), weights, rank, centre)
 
-# %% ../../nbs/1_duality/06a_rank.ipynb #30eafb20
+# %% ../../nbs/1_duality/06a_rank.ipynb #40c0012d
 def reduced_batches(fitted: Expansion, subspace: Subspace, X: Rows) -> Iterator[Array]:
     """Yield the rows (z, 1) of the projected predictions."""
     Ut, parts = subspace.components.T, []
     for kernel, A in fitted.terms:
         coef = matmul(fitted.coef, Ut if A is None else matmul(A, Ut))
-        part = Expansion([Term(kernel, None)], fitted.basis, coef, np.zeros(Ut.shape[1]))
+        part = replace(fitted, terms=[Term(kernel, None)], coef=coef, intercept=np.zeros(len(Ut.T)))
         parts.append(part.batches(X, extra_floats=4 * len(Ut)))
     offset = (fitted.intercept - subspace.mean) @ Ut
     for blocks in zip(*parts, strict=True):

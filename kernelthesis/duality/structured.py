@@ -6,7 +6,7 @@
 __all__ = ['by_frequency', 'Embedding', 'stored_decoder', 'embed_outputs', 'as_output_kernel', 'structured_settings',
            'with_landmark_rows', 'fit_structured', 'structured_predictions', 'IOKR']
 
-# %% ../../nbs/1_duality/06_structured.ipynb #d263edd4
+# %% ../../nbs/1_duality/06_structured.ipynb #a1920df0
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any, NamedTuple, Self
@@ -37,6 +37,7 @@ from kernelthesis.model.expansion import (
 )
 from ..model.fit import check_dense_fit, fit_expansion
 from ..model.inputs import check_lengths
+from ..model.landmark_fit import check_landmark_fit
 from ..model.settings import Settings
 from ..operators import as_operator
 from ..selection.search import as_list
@@ -129,7 +130,7 @@ def embed_outputs(kernel: Kernel, items: Items, weights: Array, settings: Settin
         spread = median_feature_distance(kernel, rows[chosen], mass[chosen]) or 1.0
     return Embedding(Decoder(kernel, known, basis, features.root), V, place, spread)
 
-# %% ../../nbs/1_duality/06_structured.ipynb #8e4bcbc9
+# %% ../../nbs/1_duality/06_structured.ipynb #5a783b5e
 def as_output_kernel(kernel: Any) -> Kernel:
     if isinstance(kernel, str) and kernel == "precomputed":
         raise ValueError("Pass output_kernel=Precomputed(gram), and row numbers into gram as y.")
@@ -156,6 +157,7 @@ def with_landmark_rows(settings: Settings, weights: Array) -> Settings:
         check_dense_fit(settings, int(np.count_nonzero(weights)), 1)
         return settings
     drawn = choose_landmarks(settings.landmarks, len(weights), settings.random_state)
+    check_landmark_fit(len(drawn), 1)
     return replace(settings, landmarks=drawn)
 
 # %% ../../nbs/1_duality/06_structured.ipynb #8912a198

@@ -27,7 +27,7 @@ from kernelthesis.selection.search import (
 )
 from ..solution import Array
 
-# %% ../../nbs/1_duality/10_tuning.ipynb #559b4bd6
+# %% ../../nbs/1_duality/10_tuning.ipynb #8e93b24a
 @estimator
 class OVKRegressorCV(OVKRegressor):
     """`OVKRegressor` that chooses its own alpha, bandwidth and threshold.
@@ -70,6 +70,8 @@ class OVKRegressorCV(OVKRegressor):
         Draws the landmarks, and the rows of a search that cannot hold them all.
     verbose : bool, default=False
         Whether to show a count of the candidates tried.
+    n_jobs : int, optional
+        The number of threads of the final fit with landmarks, as in `OVKRegressor`.
 
     Attributes
     ----------
@@ -109,12 +111,13 @@ class OVKRegressorCV(OVKRegressor):
         max_iter: int = 1000,
         random_state: Any = None,
         verbose: bool = False,
+        n_jobs: int | None = None,
     ) -> None:
         self.kernel, self.loss, self.alphas, self.cv = kernel, loss, alphas, cv
         self.criterion, self.operator, self.fit_intercept = criterion, operator, fit_intercept
         self.landmarks, self.tol, self.max_iter = landmarks, tol, max_iter
         self.random_state, self.verbose = random_state, verbose
-        self.missing = missing
+        self.missing, self.n_jobs = missing, n_jobs
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
         """Search the settings and refit. Rows that share a value of `groups` leave together."""

@@ -116,7 +116,7 @@ def _warn(fitted: Expansion, V: Any, weights: Any, tol: float) -> None:
                 "the support. Lower epsilon, or leave it at None to follow the outputs' scale.",
             )
 
-# %% ../../nbs/appendix/model/03_fit.ipynb #3b3cbeea
+# %% ../../nbs/appendix/model/03_fit.ipynb #d7744e99
 def fit_expansion(
     X: Rows, V: Any, weights: Any, settings: Settings, start: Solution | None = None
 ) -> Expansion:
@@ -131,4 +131,4 @@ def fit_expansion(
         indices = choose_landmarks(settings.landmarks, X.shape[0], settings.random_state)
         fitted = fit_landmarks(X, V, weights, replace(settings, landmarks=indices), start)
     _warn(fitted, V, weights, settings.tol)
-    return fitted
+    return replace(fitted, n_jobs=settings.n_jobs)

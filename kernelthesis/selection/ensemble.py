@@ -90,7 +90,7 @@ def choose_blend(
         in_units.append(from_target(_with_gain(member, T, H, s).target, H))
     return alphas, held_out, _shares(members, in_units, Y, s, allowed)
 
-# %% ../../nbs/appendix/selection/07_ensemble.ipynb #37fffbaa
+# %% ../../nbs/appendix/selection/07_ensemble.ipynb #2f7e8a4c
 def fit_member(
     kernel: Kernel, Z: Array, T: Array, s: Array, alphas: Array, settings: Settings
 ) -> tuple[Expansion, float]:
@@ -106,7 +106,7 @@ def fit_member(
             assert fitted.solution is not None
             coef[:, group], intercept[group] = fitted.coef, fitted.intercept
             gap = max(gap, fitted.solution.certificate)
-    return Expansion([Term(kernel, None)], basis, coef, intercept), gap
+    return Expansion([Term(kernel, None)], basis, coef, intercept, n_jobs=settings.n_jobs), gap
 
 
 def held_out_cells(
@@ -124,7 +124,7 @@ def held_out_cells(
                 h[cells] = dense_leverages(K[np.ix_(rows, rows)], s[rows], alpha, True)
     return np.where(np.isnan(T), H, T - (T - H) / np.maximum(1 - h / copies[:, None], 1e-12))
 
-# %% ../../nbs/appendix/selection/07_ensemble.ipynb #748497ae
+# %% ../../nbs/appendix/selection/07_ensemble.ipynb #0ba34af8
 def fit_blend(
     X: Array, Y: Array, s: Array, copies: Array, guess: Array, settings: Settings
 ) -> tuple[list[dict[str, Any]], Array]:
@@ -164,12 +164,14 @@ def member_inputs(record: dict[str, Any], X: Array) -> Array:
     return in_view(record["view"], X) * record["root"]
 
 
-def predict_blend(records: list[dict[str, Any]], X: Array, n_outputs: int) -> Array:
+def predict_blend(
+    records: list[dict[str, Any]], X: Array, n_outputs: int, n_jobs: int | None
+) -> Array:
     Y = np.zeros((len(X), n_outputs))
     for record in records:
         fitted = Expansion(
             [Term(record["kernel"], None)], record["basis"], record["coef"], record["intercept"]
         )
-        T = fitted.predict(member_inputs(record, X))
+        T = replace(fitted, n_jobs=n_jobs).predict(member_inputs(record, X))
         Y[:, record["outputs"]] += record["shares"] * from_target(record["target"], T)
     return Y

@@ -22,7 +22,7 @@ from ..solution import Array, Indices
 from .curvature import Hessian, Sampling, curvatures
 from .problem import Progress, progress_from_sums
 
-# %% ../../nbs/appendix/solvers/11_passes.ipynb #0c836d8c
+# %% ../../nbs/appendix/solvers/11_passes.ipynb #608f173a
 @dataclass(frozen=True, kw_only=True)
 class LandmarkProblem:
     """Problem (1), apart from its rows."""
@@ -30,17 +30,17 @@ class LandmarkProblem:
     kernel: Kernel
     basis: Rows
     root: Array  # L, the Cholesky factor of the landmarks' Gram matrix
-    B: Array | None  # the operator is BᵀB, and the rows of B are orthogonal
     loss: Any
-    cell_weights: Array | None
-    masked: bool  # whether any cell is missing
     alpha: float
-    intercept: bool
     centre: Array  # subtracted from the outputs, and given back to the intercept
     typical: Array  # the size of a typical centred output
-    mean_weight: float
-    room_for_kernel: bool  # whether the rows' kernel values may be kept between passes
-    room_for_state: bool  # and a few numbers for each cell of the outputs
+    intercept: bool = True
+    B: Array | None = None  # the operator is BᵀB, and the rows of B are orthogonal
+    cell_weights: Array | None = None
+    masked: bool = False  # whether any cell is missing
+    mean_weight: float = 1.0
+    room_for_kernel: bool = False  # whether the rows' kernel values may be kept between passes
+    room_for_state: bool = True  # and a few numbers for each cell of the outputs
 
     def fit(self, V: Array, weights: Array) -> DataFit:
         return data_fit(self.loss, V - self.centre, weights, self.cell_weights)
