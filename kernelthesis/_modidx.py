@@ -159,6 +159,8 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                                                                     'kernelthesis/_core/linalg.py'),
                                            'kernelthesis._core.linalg.shifted_cholesky': ( 'appendix/core/linalg.html#shifted_cholesky',
                                                                                            'kernelthesis/_core/linalg.py'),
+                                           'kernelthesis._core.linalg.slices': ( 'appendix/core/linalg.html#slices',
+                                                                                 'kernelthesis/_core/linalg.py'),
                                            'kernelthesis._core.linalg.triangular_product': ( 'appendix/core/linalg.html#triangular_product',
                                                                                              'kernelthesis/_core/linalg.py'),
                                            'kernelthesis._core.linalg.triangular_solve': ( 'appendix/core/linalg.html#triangular_solve',

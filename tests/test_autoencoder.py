@@ -128,7 +128,7 @@ SETTINGS = [
 def test_refitting_with_the_reported_values_gives_the_same_model(settings):
     model = KernelAutoencoder(**settings).fit(X)
     again = clone(model).set_params(
-        **{name: getattr(model, f"{name}_") for name in (*CHOSEN, "loss")}
+        **{name: getattr(model, f"{name}_") for name in (*CHOSEN, "loss", "init")}
     )
     assert_allclose(again.fit(X).transform(NEW), model.transform(NEW), atol=1e-9)
     assert_array_equal(pickle.loads(pickle.dumps(model)).transform(NEW), model.transform(NEW))
@@ -192,7 +192,8 @@ def test_strings_and_graphs_come_back_as_themselves():
 
 @pytest.mark.parametrize("loss", [Huber(1e6), EpsilonRidge(0.0)])
 def test_the_limits_of_the_robust_losses_are_the_squared_loss(loss):
-    plain, robust = (KernelAutoencoder(loss=f, tol=1e-9).fit(X) for f in ("squared", loss))
+    common = {"encoder_kernel": Gaussian(), "tol": 1e-9}
+    plain, robust = (KernelAutoencoder(loss=f, **common).fit(X) for f in ("squared", loss))
     assert_allclose(rebuilt(robust, NEW), rebuilt(plain, NEW), atol=1e-3)
     assert robust.dual_gap_ < 1e-9
 

@@ -15,7 +15,7 @@ from kernelthesis.autoencoder.robust import DualLayer
 from kernelthesis.autoencoder.training import Network
 from kernelthesis.benchmarks.measure import peak_bytes
 from kernelthesis.features.maps import embed
-from kernelthesis.kernels import Gaussian, Laplacian, Linear, Polynomial
+from kernelthesis.kernels import Gaussian, Laplacian, Linear, Matern, Polynomial
 from kernelthesis.losses import EpsilonRidge, EpsilonSVR, Huber, Squared
 from kernelthesis.reference import last_layer_reference
 
@@ -38,6 +38,9 @@ def last_layer(layer, loss, centres):
     [
         ([2], Gaussian(0.5), Squared()),
         ([2], Laplacian(0.5), Squared()),
+        ([2, 2], Gaussian([0.3, 0.9]), Squared()),
+        ([2, 2], Matern(2.5, [0.3, 0.9]), Squared()),
+        ([2], 0.2 * Linear() + 0.7 * Matern(1.5, [0.3, 0.9]), Squared()),
         ([3, 2], Linear(), Squared()),
         ([3, 2], Polynomial(2, 0.3), Squared()),
         ([3, 2, 3], Gaussian(0.5) * Polynomial(1, 0.1) + 0.5 * Linear(), Squared()),
@@ -79,7 +82,8 @@ def test_last_layers_match_cvxpy(loss, written, centres):
 @pytest.mark.parametrize(
     "model",
     [
-        KernelAutoencoder(),
+        KernelAutoencoder(tol=1e-10),
+        KernelAutoencoder(encoder_kernel=Gaussian()),
         KernelAutoencoder(feature_kernel="rbf"),
         KernelAutoencoder(encoder_sizes=(3,)),
         KernelAutoencoder(loss="huber"),
@@ -96,7 +100,8 @@ def test_every_row_a_landmark_gives_the_dense_model(model):
 def test_landmarks_are_a_seeded_count_or_row_numbers():
     drawn = KernelAutoencoder(landmarks=8, random_state=3).fit(X)
     rows = drawn.landmark_indices_
-    assert len(rows) == 8 == max(map(len, drawn.centres_))
+    assert len(rows) == 8 >= max(map(len, drawn.centres_))  # a linear layer needs fewer
+    assert len(KernelAutoencoder(landmarks=8, encoder_kernel=Gaussian()).fit(X).centres_[0]) == 8
     for same in {"landmarks": 8, "random_state": 3}, {"landmarks": [*rows[::-1], rows[0]]}:
         assert_array_equal(KernelAutoencoder(**same).fit(X).transform(NEW), drawn.transform(NEW))
     with pytest.raises(ValueError, match="landmarks must be row numbers"):
@@ -132,13 +137,14 @@ def test_landmarks_make_no_square_array(model, tmp_path):
 def test_the_circles_experiment_separates_the_rings():
     (rows,) = experiments.circles(quick=True).tables.values()
     share = {row["model"]: row["worst draw"] for row in rows}
-    assert min(share["KAE, radial start"], share["K²AE"]) > 0.95
+    assert min(share["KAE, defaults"], share["KAE, radial start"], share["K²AE"]) > 0.95
     assert share["PCA"] < 0.7
 
 
 def test_the_digits_experiment_beats_pca_and_trades_error_for_sparsity():
-    (errors,), sparsity = experiments.autoencoder(quick=True).tables.values()
+    (errors,), sparsity, panel = experiments.autoencoder(quick=True).tables.values()
     assert errors["kernel autoencoder"].mean < 0.9 * errors["PCA"].mean
+    assert max(row["mean"] for row in panel) < 1.02
     dropped = [row["share of rows dropped"].mean for row in sparsity]
     assert 0 == dropped[0] < dropped[1]
 

@@ -6,7 +6,7 @@
 __all__ = ['FAR', 'inner_products', 'squared_norms', 'l1_distances', 'scaled_columns', 'cached_rows', 'exponent_blocks',
            'radial_gram', 'representatives', 'median_of_pairs', 'median_distance']
 
-# %% ../../nbs/appendix/core/02_distances.ipynb #ccfc5f5b
+# %% ../../nbs/appendix/core/02_distances.ipynb #8e592bfc
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -14,9 +14,8 @@ import numpy as np
 from scipy import sparse
 from scipy.spatial.distance import cdist, pdist, squareform
 from sklearn.metrics.pairwise import manhattan_distances
-from sklearn.utils import gen_batches
 
-from .linalg import EPS, matmul, mirror, outer_gram, row_dots
+from .linalg import EPS, matmul, mirror, outer_gram, row_dots, slices
 from .rows import Rows, dense
 from ..solution import Array, Indices
 
@@ -54,7 +53,7 @@ def scaled_columns(A: Rows, B: Rows | None, factors: Any) -> tuple[Rows, Rows | 
 def _centre(A: Array) -> Array:
     return np.median(A[:: 1 + len(A) // 32], axis=0)
 
-# %% ../../nbs/appendix/core/02_distances.ipynb #367050e9
+# %% ../../nbs/appendix/core/02_distances.ipynb #9b0c2360
 def cached_rows(n_columns: int, at_least: int) -> int:
     """Return how many rows make a block of about 1 MB, which a core's own cache holds."""
     return max(120_000 // n_columns, 64, at_least)
@@ -70,7 +69,7 @@ def exponent_blocks(
     far_A, far_B = left[:, -2] < -FAR, np.flatnonzero(right[:, -1] < -FAR)
     # numpy's minimum is three times as fast against an array as against a number.
     room, zeros = np.empty(min(size, len(A)) * len(B)), np.zeros(len(B))
-    for rows in gen_batches(len(A), size):
+    for rows in slices(len(A), size):
         n, m = rows.stop - rows.start, rows.stop if symmetric else len(B)
         block = matmul(left[rows], right[:m].T, room[: n * m].reshape(n, m))
         np.minimum(block, zeros[:m], out=block)
@@ -79,7 +78,7 @@ def exponent_blocks(
             block[np.ix_(i, j)] = -cdist(A[rows][i], B[j], "sqeuclidean", w=w)
         yield rows, block
 
-# %% ../../nbs/appendix/core/02_distances.ipynb #100890eb
+# %% ../../nbs/appendix/core/02_distances.ipynb #248fcf8f
 def radial_gram(
     A: Rows, B: Rows | None, gamma: Any, profile: Callable[[Array, Array], Array]
 ) -> Array:
@@ -89,7 +88,7 @@ def radial_gram(
     """
     if sparse.issparse(A) or sparse.issparse(B):
         K = _sparse_exponents(A, B, gamma)
-        for rows in gen_batches(len(K), 256):
+        for rows in slices(len(K), 256):
             profile(K[rows], K[rows])
         return K
     K = np.empty((len(A), len(A if B is None else B)))
@@ -115,7 +114,7 @@ def _with_norms(A: Array, centre: Array, gamma: Any, column: int) -> Array:
 def _rounding(n_terms: float) -> float:
     return EPS * (3 + np.sqrt(n_terms))
 
-# %% ../../nbs/appendix/core/02_distances.ipynb #1e5309ae
+# %% ../../nbs/appendix/core/02_distances.ipynb #21222466
 def _sparse_exponents(A: Rows, B: Rows | None, gamma: Any) -> Array:
     """Return -r² for all pairs of rows."""
     left, right = (sparse.csc_array(X) for X in (A, A if B is None else B))
@@ -124,7 +123,7 @@ def _sparse_exponents(A: Rows, B: Rows | None, gamma: Any) -> Array:
     A, B = scaled_columns(left, None if B is None else right, np.sqrt(gammas) * ~far)
     exponent, keep = inner_products(A, B), 1 - _rounding(left.nnz / A.shape[0])
     norms = keep * squared_norms(A), keep * squared_norms(A if B is None else B)
-    for rows in gen_batches(len(exponent), 256):
+    for rows in slices(len(exponent), 256):
         exponent[rows] = np.minimum(2 * exponent[rows] - np.add.outer(norms[0][rows], norms[1]), 0)
     if B is None:
         np.fill_diagonal(exponent, 0)

@@ -72,12 +72,15 @@ def as_numbers(data: Any, name: str | None = None) -> Any:
     values = np.frompyfunc(_as_number, 1, 1)(values)
     return values.astype(float) if all(isinstance(v, float | int) for v in values.flat) else values
 
-# %% ../../nbs/appendix/core/06_rows.ipynb #90444198
+# %% ../../nbs/appendix/core/06_rows.ipynb #d2bb9464
 Rows: TypeAlias = NDArray[Any] | sparse.csr_array  # numbers, or one dimension of objects
 
 
 def as_vectors(data: Any, name: str = "X") -> Rows:
     """Return a finite float64 matrix, sparse only if that saves memory."""
+    plain = type(data) is np.ndarray and data.dtype == np.float64 and data.ndim == 2
+    if plain and data.size and np.isfinite(np.einsum("ij->", data)):
+        return data  # a training loop asks at every step, and check_array outlasts a small kernel
     refuse_dask("A kernel", data)
     if holds_objects(data):
         data = list(data)

@@ -28,9 +28,16 @@ class LandmarkLayer:
     """Fits the last layer on landmarks, each time from the previous answer."""
 
     def __init__(
-        self, layer: Layer, V: Array, loss: RadialLoss, tol: float, landmarks: Indices
+        self,
+        layer: Layer,
+        V: Array,
+        loss: RadialLoss,
+        tol: float,
+        landmarks: Indices,
+        weights: Array | None = None,
     ) -> None:
         self.layer, self.V, self.loss, self.tol, self.landmarks = layer, V, loss, tol, landmarks
+        self.weights = np.ones(len(V)) if weights is None else weights
         self.previous: Solution | None = None
 
     def __call__(self, Z: Array) -> LastLayer:
@@ -44,13 +51,17 @@ class LandmarkLayer:
         return LastLayer(centres, coef, solution, backpropagate(kernel, Z, centres, K, Gamma))
 
     def _solve(self, F: Array) -> tuple[Array, Solution]:
-        V, alpha = self.V, self.layer.alpha
+        V, alpha, s = self.V, self.layer.alpha, self.weights
         if isinstance(self.loss, Squared):
-            A = cholesky_solve(shifted_cholesky(outer_gram(F.T), alpha), matmul(F.T, V))
-            W = matmul(F, -A)
-            W += V
+            F *= (root := np.sqrt(s)[:, None])  # rows times √s make it unweighted
+            W = V * root
+            A = cholesky_solve(shifted_cholesky(outer_gram(F.T), alpha), matmul(F.T, W))
+            W -= matmul(F, A)
             value = (inner(W, W) + alpha * inner(A, A)) / 2
+            W *= root
             return A, Solution(coef=W, objective=value, certificate=0.0, n_iter=1, converged=True)
         gram = LandmarkGram(F)
-        self.previous = solve_dual(gram, V, self.loss, alpha, tol=self.tol, start=self.previous)
+        self.previous = solve_dual(
+            gram, V, self.loss, alpha, sample_weight=s, tol=self.tol, start=self.previous
+        )
         return matmul(F.T, self.previous.coef) / alpha, self.previous

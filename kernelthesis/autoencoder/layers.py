@@ -39,10 +39,10 @@ class LastLayer(NamedTuple):
     gradient: Array  # of that objective, in Z
 
 
-def ridge_layer(layer: Layer, V: Array, Z: Array) -> LastLayer:
+def ridge_layer(layer: Layer, V: Array, Z: Array, weights: Array | float = 1.0) -> LastLayer:
     """Fit the last layer from Z to V under the squared loss."""
     K, rows = layer.kernel(Z), np.arange(len(Z))
-    coef = cholesky_solve(shifted_cholesky(K, layer.alpha), V)
+    coef = cholesky_solve(shifted_cholesky(K, layer.alpha / weights), V)
     value = layer.alpha * inner(V, coef) / 2
     solution = Solution(coef=coef, objective=value, certificate=0.0, n_iter=1, converged=True)
     gradient = -layer.alpha / 2 * backpropagate(layer.kernel, Z, rows, K, outer_gram(coef))
@@ -50,7 +50,7 @@ def ridge_layer(layer: Layer, V: Array, Z: Array) -> LastLayer:
 
 # %% ../../nbs/2_autoencoders/01_layers.ipynb #cb14f030
 def inner_layer(
-    layer: Layer, shift: float, centres: Indices, Z: Array, T: Array
+    layer: Layer, shift: Array | float, centres: Indices, Z: Array, T: Array
 ) -> tuple[Array, Array, Callable[[Array], tuple[Array, Array]]]:
     """Return the layer's coefficients (8), its outputs, and its backward pass.
 

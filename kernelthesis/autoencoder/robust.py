@@ -19,15 +19,23 @@ from ..solvers.solve import solve_dual
 class DualLayer:
     """Fits the last layer under a radial loss, each time from the previous answer."""
 
-    def __init__(self, layer: Layer, V: Array, loss: RadialLoss, tol: float) -> None:
-        self.layer, self.V, self.loss, self.tol = layer, V, loss, tol
+    def __init__(
+        self, layer: Layer, V: Array, loss: RadialLoss, tol: float, weights: Array | None = None
+    ) -> None:
+        self.layer, self.V, self.loss, self.tol, self.weights = layer, V, loss, tol, weights
         self.solution: Solution | None = None
 
     def __call__(self, Z: Array) -> LastLayer:
         kernel, alpha = self.layer
         K = kernel(Z)
         self.solution = solve_dual(
-            DenseGram(K), self.V, self.loss, alpha, tol=self.tol, start=self.solution
+            DenseGram(K),
+            self.V,
+            self.loss,
+            alpha,
+            sample_weight=self.weights,
+            tol=self.tol,
+            start=self.solution,
         )
         W = self.solution.coef
         gradient = -backpropagate(kernel, Z, np.arange(len(Z)), K, outer_gram(W)) / (2 * alpha)

@@ -13,10 +13,11 @@ import numpy as np
 from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils.validation import check_is_fitted
 
+from .._core.checks import check_weights
 from .._core.linalg import batches
 from .defaults import best_constant, resolve_first
 from kernelthesis.autoencoder.fit import (
-    choose_rows,
+    assign_roles,
     embed_outputs,
     fit_network,
     forward,
@@ -27,11 +28,13 @@ from kernelthesis.autoencoder.fit import (
 )
 from ..features.decoding import Decoder, DecodingMixin
 from kernelthesis.features.items import (
-    as_items,
+    as_outputs,
+    column_names,
     distinct_items,
     kernel_rows,
+    take,
 )
-from ..kernels import Linear, as_kernel
+from ..kernels import Linear, as_input_kernel, as_kernel
 from ..model.estimator import estimator
 from ..model.inputs import check_inputs, check_lengths
 from ..solution import Array
@@ -53,7 +56,7 @@ class DeepIOKR(DecodingMixin, ClassNamePrefixFeaturesOutMixin, TransformerMixin,
         The outputs are whatever it accepts.
     encoder_kernel : kernel, name or callable, or one for each hidden layer, default="rbf"
         The first acts on X, and may be any kernel or "precomputed". Later ones, and the decoder's,
-        are Gaussian, Laplacian, linear or polynomial, or their sums and products.
+        are Gaussian, Matérn, Laplacian, linear or polynomial, or their sums and products.
     decoder_kernel : kernel or name, default="rbf"
         The kernel of the last layer.
     encoder_alpha : float, or one for each hidden layer, optional
@@ -62,8 +65,9 @@ class DeepIOKR(DecodingMixin, ClassNamePrefixFeaturesOutMixin, TransformerMixin,
     loss : radial loss or name, default="squared"
     landmarks : int or array of row indices, optional
         Expand every layer over these rows only. Time and memory are then linear in the rows.
-    init : {"pca", "kernel_pca"}, default="pca"
-        Start from the outputs' principal components, or from the inputs' uncentred kernel PCA.
+    init : {"pca", "kernel_pca", "path"}, default="pca"
+        Start from the outputs' principal components, from the inputs' uncentred kernel PCA, or
+        from the positions on a short path through the outputs.
     tol : float, default=1e-3
         Stop when five iterations lower the objective by less than this share each, on average.
     max_iter : int, default=500
@@ -121,29 +125,39 @@ class DeepIOKR(DecodingMixin, ClassNamePrefixFeaturesOutMixin, TransformerMixin,
         self.tol, self.max_iter = tol, max_iter
         self.random_state, self.verbose = random_state, verbose
 
-    def fit(self, X: Any, y: Any) -> Self:
-        """Learn to predict the outputs y from the inputs X."""
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Learn to predict the outputs y from the inputs X. Weight 2 counts a row twice."""
         if not (sizes := named_sizes("hidden_sizes", self.hidden_sizes)):
             raise ValueError("hidden_sizes is empty; give one size at least, or use IOKR.")
-        if y is None:
-            raise ValueError("DeepIOKR requires y to be passed, but the target y is None.")
-        design = read_design(self, [size for _, size in sizes], len(sizes), supervised=True)
+        design = read_design(
+            self,
+            [size for _, size in sizes],
+            len(sizes),
+            supervised=True,
+            read_first=as_input_kernel,
+        )
         kernel, (first, *later) = as_kernel(self.output_kernel, "output_kernel"), design.kernels
-        X, Y = check_inputs(self, X, first), kernel_rows(kernel, as_items(y))
+        X, Y = (
+            check_inputs(self, X, first),
+            kernel_rows(kernel, items := as_outputs(kernel, y, "DeepIOKR")),
+        )
         check_lengths(X, Y)
         plain = isinstance(kernel, Linear)
-        landmarks, sample = choose_rows(self, X.shape[0], sizes, wide_outputs=not plain)
+        roles = assign_roles(self, s := check_weights(sample_weight, X.shape[0]), sizes, not plain)
 
-        kernel = kernel.resolve(Y[sample])
-        V, anchors, root, loss = embed_outputs(
-            None if plain else kernel, Y, design.loss, landmarks, sample
-        )
-        V = V - (intercept := best_constant(loss, V))
-        design = design._replace(kernels=[resolve_first(first, X[sample]), *later], loss=loss)
+        kernel = kernel.resolve(Y[roles.sample], s[roles.sample])
+        V, anchors, root, loss = embed_outputs(None if plain else kernel, Y, design.loss, roles)
+        V = V - (intercept := best_constant(loss, V, s))
+        first = resolve_first(first, X[roles.sample], s[roles.sample])
+        design = design._replace(kernels=[first, *later], loss=loss)
 
-        store_network(self, design, fit_network(X, V, design, landmarks), landmarks)
+        store_network(self, design, fit_network(X, V, design, roles), roles)
         self.output_kernel_, self.anchors_, self.anchor_root_ = kernel, anchors, root
-        self.intercept_, self.candidates_ = intercept, distinct_items(y)
+        self.intercept_, self.candidates_ = (
+            intercept,
+            distinct_items(take(items, np.flatnonzero(s))),
+        )
+        self._output_names = column_names(y)
         return self
 
     def transform(self, X: Any) -> Array:

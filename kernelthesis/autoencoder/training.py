@@ -43,13 +43,16 @@ class Network:
         starts: Sequence[Array],
         curvature: float,
         centres: Indices,
+        weights: Array | None = None,
     ) -> None:
         self.features, self.layers, self.last_layer = features, layers, last_layer
-        self.curvature, self.centres = curvature, centres
-        self.root = shifted_cholesky(curvature * outer_gram(features.T), layers[0].alpha)
-        # Each centre's target speaks for this many rows.
-        self.stiffness = curvature * len(features) / len(centres)
-        parts = [triangular_solve(self.root, curvature * matmul(features.T, starts[0]))]
+        s = np.ones(len(features)) if weights is None else weights
+        root = np.sqrt(curvature * s)[:, None]
+        scaled, self.centres = root * features, centres
+        self.root = shifted_cholesky(outer_gram(scaled.T), layers[0].alpha)
+        # Each centre's target speaks for its share of the rows.
+        self.stiffness = curvature * s.sum() * s[centres, None] / s[centres].sum()
+        parts = [triangular_solve(self.root, matmul(scaled.T, root * starts[0]))]
         parts += [np.sqrt(self.stiffness) * T[centres] for T in starts[1:]]
         self.shapes = [part.shape for part in parts]
         self.start = np.concatenate(parts, axis=None)
@@ -61,7 +64,7 @@ class Network:
         coefs, outputs, steps_back = [A], [matmul(self.features, A)], []
         penalty = self.layers[0].alpha * np.sum(A**2)
         for layer, T in zip(self.layers[1:], targets, strict=True):
-            shift = layer.alpha / self.stiffness
+            shift = layer.alpha / self.stiffness[:, 0]
             coef, Z, backward = inner_layer(layer, shift, self.centres, outputs[-1], T / scale)
             penalty += layer.alpha * np.sum(coef * Z[self.centres])
             coefs.append(coef)
@@ -79,21 +82,22 @@ class Network:
         return Pass(last.solution.objective + penalty / 2, gradient, coefs, outputs, last)
 
 # %% ../../nbs/2_autoencoders/02_training.ipynb #847d038a
-def principal_scores(V: Array, size: int, centre: bool = True) -> Array:
+def principal_scores(
+    V: Array, size: int, weights: Array | None = None, centre: bool = True
+) -> Array:
     """Return the scores of the rows of V on up to `size` principal axes, the largest first."""
-    n, width = V.shape
-    mean = V.mean(axis=0, keepdims=True) if centre else np.zeros((1, width))
+    (n, width), s = V.shape, np.ones(len(V)) if weights is None else weights
+    mean = np.einsum("i,ij->j", s / s.sum(), V) if centre else np.zeros(width)
+    rows = V - mean
+    rows *= (root := np.sqrt(s)[:, None])
     if width > n:
-        V, mean = V - mean, 0 * mean
-        values, vectors = eigh(outer_gram(V), subset_by_index=[max(n - size, 0), n - 1])
+        values, vectors = eigh(outer_gram(rows), subset_by_index=[max(n - size, 0), n - 1])
         scores = vectors * np.sqrt(np.abs(values))
     else:
-        scatter = outer_gram(V.T) - n * mean.T * mean
-        values, axes = eigh(scatter, subset_by_index=[max(width - size, 0), width - 1])
-        scores = matmul(V, axes) - matmul(mean, axes)
-    rounding = 1e-12 * (values[-1] + n * np.sum(mean**2))
-    scores = scores[:, values > rounding][:, ::-1]
-    return scores * np.where(np.sum(scores * np.abs(scores), axis=0) < 0, -1, 1)
+        values, axes = eigh(outer_gram(rows.T), subset_by_index=[max(width - size, 0), width - 1])
+        scores = matmul(rows, axes)
+    scores = (scores / root)[:, values > 1e-12 * (values[-1] + s.sum() * np.sum(mean**2))][:, ::-1]
+    return scores * np.where(np.einsum("i,ij,ij->j", s, scores, np.abs(scores)) < 0, -1, 1)
 
 # %% ../../nbs/2_autoencoders/02_training.ipynb #b2f476e0
 def _dot(a: Array, b: Array) -> float:

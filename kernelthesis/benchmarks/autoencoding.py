@@ -18,23 +18,30 @@ from ..autoencoder.estimator import KernelAutoencoder
 from .measure import Measurement, peak_bytes, seconds
 from ..experiments.autoencoder import METHODS, digit_split, pixel_error
 from ..experiments.circles import ring_models, separation, three_rings
+from ..kernels import Gaussian
 
 # %% ../../nbs/appendix/benchmarks/10_autoencoding.ipynb #9055ad3d
 def _on_digits(n: int, repeats: int, size: int, ceiling: float) -> Iterator[Measurement]:
     errors: dict[str, list[float]] = {name: [] for name in METHODS}
-    times = []
+    fits = {
+        "the defaults": KernelAutoencoder(size),
+        "Gaussian layers": KernelAutoencoder(size, encoder_kernel=Gaussian()),
+    }
+    times: dict[str, list[float]] = {name: [] for name in fits}
     for seed in range(repeats):
         train, test, _ = digit_split(n, seed)
         for name, method in METHODS.items():
             errors[name].append(pixel_error(test, method(train, size, test)))
         unit = seconds(partial(KernelRidge(kernel="rbf").fit, train, train), repeats)
-        times.append(seconds(partial(KernelAutoencoder(size).fit, train), min(repeats, 2)) / unit)
+        for name, model in fits.items():
+            times[name].append(seconds(partial(model.fit, train), 1) / unit)
     work, linear = f"{n:,} digits, code size {size}", errors.pop("PCA")
     for name, values in reversed(errors.items()):
         target = ceiling if name == "kernel autoencoder" else None
         ratio = float(np.divide(values, linear).mean())
         yield Measurement(f"{work}: {name}", ratio, "× PCA's test error", at_most=target)
-    yield Measurement(f"{work}: time of a fit", max(times), "× KernelRidge", at_most=25)
+    for name, ratios in times.items():
+        yield Measurement(f"{work}: time with {name}", max(ratios), "× KernelRidge", at_most=25)
 
 # %% ../../nbs/appendix/benchmarks/10_autoencoding.ipynb #ab92d510
 def _dense_memory(n: int) -> Iterator[Measurement]:
@@ -50,12 +57,12 @@ def _dense_memory(n: int) -> Iterator[Measurement]:
         )
 
 
-def _rings(repeats: int) -> Iterator[Measurement]:
-    rng, model, shares = np.random.default_rng(0), ring_models()["KAE, radial start"], []
+def _rings(repeats: int, name: str) -> Iterator[Measurement]:
+    rng, model, shares = np.random.default_rng(0), ring_models()[f"KAE, {name}"], []
     for _ in range(repeats):
         (X, ring), (new, new_ring) = three_rings(rng), three_rings(rng)
         shares.append(separation(model.fit_transform(X), ring, model.transform(new), new_ring))
-    work = "three rings, one code dimension, radial start"
+    work = f"three rings, one code dimension, {name}"
     yield Measurement(work, float(np.mean(shares)), "share in the right ring", at_least=0.95)
 
 # %% ../../nbs/appendix/benchmarks/10_autoencoding.ipynb #4bc495bb
@@ -80,5 +87,6 @@ def autoencoding(*, quick: bool = False) -> Iterator[Measurement]:
     for size, ceiling in [(2, 0.74)] if quick else [(2, 0.74), (5, 0.57), (10, 0.52)]:
         yield from _on_digits(n, repeats, size, ceiling)
     yield from _dense_memory(n)
-    yield from _rings(repeats)
+    for name in "defaults", "radial start":
+        yield from _rings(repeats, name)
     yield from _on_landmarks(*((800, 30) if quick else (50_000, 1000)))

@@ -38,6 +38,7 @@ def ring_models() -> dict[str, Any]:
     return {
         "PCA": PCA(1),
         "KAE, defaults": KernelAutoencoder(1),
+        "KAE, Gaussian": KernelAutoencoder(1, encoder_kernel=Gaussian()),
         "KAE, radial start": KernelAutoencoder(
             1,
             init="kernel_pca",
@@ -54,18 +55,18 @@ def ring_models() -> dict[str, Any]:
 # %% ../../nbs/5_experiments/10_circles.ipynb #f7041964
 @styled
 def _draw(models: dict[str, Any], X: Array, ring: Indices) -> Figure:
-    figure = Figure(figsize=(8, 4.2))
+    figure = Figure(figsize=(9, 4))
     top, bottom = figure.subplots(2, len(models), sharey="row", height_ratios=[1.2, 1])
     for (name, model), above, below in zip(models.items(), top, bottom, strict=True):
         code = model.transform(X)[:, 0]
         above.scatter(*X.T, c=code, s=6)
         above.set(title=name, aspect="equal", xlabel="$x_1$")
-        for radius, colour in enumerate([BLUE, VERMILION, GREEN]):
-            points = ring == radius
+        for number, colour in enumerate([BLUE, VERMILION, GREEN]):
+            points = ring == number
             below.scatter(code[points], np.linalg.norm(X[points], axis=1), s=5, color=colour)
         below.set_xlabel("code")
     top[0].set_ylabel("$x_2$ (colour: the code)")
-    bottom[0].set_ylabel("radius")
+    bottom[0].set_ylabel("distance from the centre")
     return figure
 
 # %% ../../nbs/5_experiments/10_circles.ipynb #055a8309
