@@ -1,14 +1,17 @@
 """What every input gets, from every estimator."""
 
 import copy
+import inspect
 import pickle
 import subprocess
 import sys
 import warnings
+from functools import partial
 
 import dask.array as da
 import numpy as np
 import pandas as pd
+import polars as pl
 import pytest
 import sklearn
 from numpy.testing import assert_allclose, assert_array_equal
@@ -49,6 +52,11 @@ CASES = {
         "number",
     ),
     "OVKRegressorCV": (kt.OVKRegressorCV(loss="squared"), "vector"),
+    "AutoKernelRegressor": (kt.AutoKernelRegressor(), "number"),
+    "KernelQuantileRegressor": (
+        kt.KernelQuantileRegressor(quantiles=0.7, alpha=0.1, tol=1e-13),
+        "number",
+    ),
     "IOKR": (kt.IOKR(loss="huber", tol=1e-12), "vector"),
     "IOKRCV": (kt.IOKRCV(output_kernel="linear", alphas=[0.01, 1], tol=1e-12), "vector"),
     "OutputKernelRegressor": (kt.OutputKernelRegressor(kt.OVKRegressor()), "vector"),
@@ -184,6 +192,99 @@ def test_pickling_and_refitting(name, expected):
 
 
 @every_estimator
+def test_a_failed_refit_leaves_the_model_as_it_was(name, expected):
+    model, y = case(name)
+    frame = pd.DataFrame(X, columns=["a", "b", "c"])
+    model.fit(frame, y)
+    with pytest.raises(ValueError):
+        model.fit(pd.DataFrame({"p": X[:, 0], "q": np.where(signal > 0, np.inf, 0)}), -y)
+    assert list(model.feature_names_in_) == ["a", "b", "c"]
+    assert_allclose(answer(model, frame), expected[name], atol=1e-6)
+
+
+def calls_in(work, stop_at=None):
+    """Count the package's function calls in `work`, and press Ctrl-C at one of them."""
+    count = 0
+
+    def watch(frame, event, argument):
+        nonlocal count
+        inside = frame.f_globals.get("__name__", "").startswith("kernelthesis")
+        if inside and not frame.f_code.co_flags & inspect.CO_GENERATOR:
+            count += 1
+            if count == stop_at:
+                raise KeyboardInterrupt
+
+    sys.settrace(watch)
+    try:
+        work()
+    finally:
+        sys.settrace(None)
+    return count
+
+
+@every_estimator
+def test_an_interrupted_refit_leaves_the_model_as_it_was(name, expected):
+    model, y = case(name)
+    other = X[::-1, :2], y
+    total = calls_in(partial(model.fit, *other))
+    model.fit(X, y)
+    for stop_at in total // 20 + 1, total // 2, total - 1:
+        with pytest.raises(KeyboardInterrupt):
+            calls_in(partial(model.fit, *other), stop_at)
+        assert_array_equal(answer(model, X), expected[name])
+
+
+@every_estimator
+def test_no_estimator_inherits_through_two_classes_of_ours(name):
+    parents = type(CASES[name][0]).__mro__[1:]
+    assert sum(parent.__module__.startswith("kernelthesis") for parent in parents) <= 1
+
+
+@every_estimator
+def test_a_mask_hides_its_cells(name):
+    (model, y), hidden = case(name), np.arange(X.size).reshape(X.shape) == 7
+    masked = np.ma.array(np.where(hidden, -999, X), mask=hidden)
+    if name == "AutoKernelRegressor":
+        gappy = np.where(hidden, np.nan, X)
+        assert_array_equal(model.fit(masked, y).predict(X), clone(model).fit(gappy, y).predict(X))
+    else:
+        with pytest.raises(ValueError, match=r"NaN|mask|missing"):
+            model.fit(masked, y)
+    if name not in ("KernelAutoencoder", "KernelFeatures"):
+        with pytest.raises(ValueError, match=r"NaN|mask|missing"):
+            model.fit(X, np.ma.masked_equal(y, y.max()))
+
+
+@pytest.mark.parametrize("name", [name for name in CASES if CASES[name][1] != "label"])
+@pytest.mark.parametrize("backend", ["numpy_nullable", "pyarrow"])
+def test_a_missing_output_in_a_frame_is_called_missing(name, backend):
+    model, y = case(name)
+    outputs = pd.DataFrame(y).convert_dtypes(dtype_backend=backend)
+    outputs.iloc[3, 0] = pd.NA
+    if name == "KernelAutoencoder":  # it ignores y
+        assert np.isfinite(answer(model.fit(X, outputs), X)).all()
+    else:
+        with pytest.raises(ValueError, match=r"NaN|missing"):
+            model.fit(X, outputs.squeeze())
+
+
+@every_estimator
+def test_a_date_means_the_same_in_every_unit(name):
+    (model, y), days = case(name), pd.Timestamp("2020-01-01") + pd.to_timedelta(X[:, 0], "D")
+    micro, milli = (pd.DataFrame({"day": days.as_unit(unit)}) for unit in ("us", "ms"))
+    assert_array_equal(answer(model.fit(micro, y), milli), answer(model, micro))
+
+
+@pytest.mark.parametrize("name", [*DUAL, "AutoKernelRegressor", "OutputKernelRegressor"])
+@pytest.mark.parametrize("library", [pd, pl], ids=["pandas", "polars"])
+def test_score_matches_the_outputs_by_name(name, library):
+    model, y = case(name)
+    columns = {f"y{j}": v for j, v in enumerate((y if y.ndim > 1 else TARGETS["vector"]).T)}
+    given, turned = library.DataFrame(columns), library.DataFrame(dict(reversed(columns.items())))
+    assert model.fit(X, given).score(X, turned) == pytest.approx(model.score(X, given))
+
+
+@every_estimator
 @pytest.mark.parametrize(
     ("scale", "offset"), [(2.0**-30, 0), (2.0**30, 0), (1, 2.0**30)], ids=["tiny", "huge", "far"]
 )
@@ -261,10 +362,11 @@ def test_median_of_means_takes_no_weights(name):
 def test_missing_and_infinite_values_are_named(name, bad, word):
     (model, y), spoilt = case(name), X.copy()
     spoilt[5, 1] = bad
-    with pytest.raises(ValueError, match=word):
-        model.fit(spoilt, y)
-    with pytest.raises(ValueError, match=word):
-        answer(model.fit(X, y), spoilt)
+    if name != "AutoKernelRegressor" or bad == np.inf:  # it takes NaN as a missing input
+        with pytest.raises(ValueError, match=word):
+            model.fit(spoilt, y)
+        with pytest.raises(ValueError, match=word):
+            answer(model.fit(X, y), spoilt)
     if name not in ("KernelAutoencoder", "KernelFeatures"):
         y[5] = bad
         with pytest.raises(ValueError, match=word):

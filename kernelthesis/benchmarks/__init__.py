@@ -8,6 +8,7 @@ from .autoencoding import autoencoding
 from .structured import structured
 from .large_scale import distinct_outputs, large_scale, streaming
 from .tuning import tuning
+from .tables import tables
 from .regression import regression
 from .newton import newton
 from .debiasing import debiasing
@@ -20,6 +21,7 @@ __all__ = [
     "newton",
     "curves",
     "tuning",
+    "tables",
     "means",
     "descent",
     "refit",

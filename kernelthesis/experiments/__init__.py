@@ -14,6 +14,8 @@ from .circles import circles
 from .bias import bias
 from .gas_turbine import gas_turbine
 from .lip import lip
+from .panel import panel
+from .quantiles import quantiles
 from .bibtex import bibtex
 from .tags import tags
 from .schools import schools
@@ -30,6 +32,8 @@ __all__ = [
     "bibtex",
     "tags",
     "lip",
+    "panel",
+    "quantiles",
     "means",
     "outliers",
     "metric",

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['feature_distances', 'median_feature_distance', 'Gaussian', 'Matern', 'Laplacian']
 
-# %% ../../nbs/0_foundations/01b_stationary.ipynb #56b7152a
+# %% ../../nbs/0_foundations/01b_stationary.ipynb #5871177d
 from typing import Any
 
 import numpy as np
@@ -22,7 +22,7 @@ from kernelthesis._core.distances import (
     representatives,
     scaled_columns,
 )
-from .._core.linalg import batches, inner, matmul
+from .._core.linalg import batches, matmul
 from .._core.rows import Rows
 from .base import Gradients, Kernel, given_gamma
 from .dot_product import Linear
@@ -211,7 +211,7 @@ class Matern(_Radial):
     def _slopes(self, A: Array, B: Array | None, K: Array) -> Array:
         return radial_gram(A, B, np.asarray(self.gamma), self._slope)
 
-# %% ../../nbs/0_foundations/01b_stationary.ipynb #7e846b99
+# %% ../../nbs/0_foundations/01b_stationary.ipynb #b95ce960
 class Laplacian(Kernel):
     """The kernel exp(−gamma·‖x − x′‖₁).
 
@@ -258,10 +258,11 @@ class Laplacian(Kernel):
     def _width_gradients(self, X: Array, K: Array, Gamma: Array) -> Array:
         """Return the gradient of Σ Gamma ∘ K in each log γⱼ, for K = self(X)."""
         sums, columns = np.zeros(X.shape[1]), np.ascontiguousarray(X.T)
-        for rows in gen_batches(len(X), 32):  # the lower triangle, in blocks that stay in cache
+        # The lower triangle, in blocks of rows and columns that stay in cache.
+        for rows in gen_batches(len(X), 32 if len(columns) < 64 else 8):
             lower = slice(rows.stop)
             M = np.tril((Gamma[rows, lower] + Gamma[lower, rows].T) * K[rows, lower], rows.start)
-            gaps = np.empty_like(M)
-            for j, x in enumerate(columns):
-                sums[j] += inner(M, np.abs(np.subtract(x[rows, None], x[lower], gaps), gaps))
+            for some in gen_batches(len(columns), 1 + 40_000 // M.size):
+                gaps = columns[some, rows, None] - columns[some, None, lower]
+                sums[some] += np.einsum("jab,ab->j", np.abs(gaps, out=gaps), M)
         return -np.asarray(self.gamma) * sums

@@ -96,7 +96,7 @@ class Member(NamedTuple):
     def inputs(self, X: Array) -> Array:
         return in_view(self.view, X) * self.metric.root
 
-# %% ../../nbs/1_duality/16_blend.ipynb #fdd9af1a
+# %% ../../nbs/1_duality/16_blend.ipynb #af2b773a
 def metric_rows(n_rows: int, n_columns: int, most: int = 1000) -> Indices:
     """Return `most` evenly spaced rows, or fewer in a wide table, where they cost more."""
     count = min(n_rows, most, max(300, int(np.sqrt(1e8 / n_columns))))
@@ -107,10 +107,13 @@ def _own_metric(shared: Metric, Z: Array, t: Array, s: Array, freedom: float) ->
     seen = ~np.isnan(t)
     if seen.sum() < 10 or not np.ptp(t[seen]):
         return None
-    own, gain = learn_metric(
-        Z[seen], t[seen, None], s[seen], shared.parts, freedom, shared, budget=10
-    )
-    return own if gain > len(own.logs) + 10 else None
+    data, price = (Z[seen], t[seen, None], s[seen]), len(shared.logs) + 10
+    # Much of a gain comes in the first steps, so those say whether to go on.
+    own, first = learn_metric(*data, shared.parts, freedom, shared, budget=2)
+    if first < price / 5:
+        return None
+    own, rest = learn_metric(*data, shared.parts, freedom, own, budget=8)
+    return own if first + rest > price else None
 
 # %% ../../nbs/1_duality/16_blend.ipynb #bc6e5e6a
 def learn_members(X: Array, Y: Array, s: Array, guess: Array) -> Iterator[Member]:

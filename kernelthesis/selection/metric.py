@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['PARTS', 'Metric', 'likelihood', 'evidence', 'prior', 'learn_metric']
 
-# %% ../../nbs/1_duality/15_metric.ipynb #82c58b0a
+# %% ../../nbs/1_duality/15_metric.ipynb #fff96c26
 from collections.abc import Sequence
 from functools import reduce
 from operator import add
@@ -18,7 +18,6 @@ from kernelthesis._core.linalg import (
     cholesky_inverse,
     inner,
     matmul,
-    outer_gram,
     row_dots,
     shifted_cholesky,
 )
@@ -59,7 +58,7 @@ class Metric(NamedTuple):
     def alpha(self) -> float:
         return float(np.exp(self.logs[-1]))
 
-# %% ../../nbs/1_duality/15_metric.ipynb #0d2d744c
+# %% ../../nbs/1_duality/15_metric.ipynb #46c34759
 def likelihood(K: Array, noise: Array, V: Array) -> tuple[float, Array]:
     """Return (3) and (4), for C = K + diag(noise)."""
     (n, d), L = V.shape, shifted_cholesky(K, noise)
@@ -69,9 +68,8 @@ def likelihood(K: Array, noise: Array, V: Array) -> tuple[float, Array]:
     fits = np.maximum(row_dots(B.T, V.T), 1e-100)
     value = d * (half_log_det + np.log(u.sum()) / 2) + (n - 1) / 2 * np.log(fits).sum()
     M *= d / 2
-    M -= outer_gram(
-        np.column_stack([B * np.sqrt((n - 1) / 2 / fits), u * np.sqrt(d / 2 / u.sum())])
-    )
+    F = np.column_stack([B * np.sqrt((n - 1) / 2 / fits), u * np.sqrt(d / 2 / u.sum())])
+    M -= matmul(F, F.T)
     return float(value), M
 
 # %% ../../nbs/1_duality/15_metric.ipynb #3ee4504a
