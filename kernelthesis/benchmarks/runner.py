@@ -48,7 +48,7 @@ def describe_machine() -> Table:
     }
     return [{"part": part, "detail": detail} for part, detail in parts.items()]
 
-# %% ../../nbs/appendix/benchmarks/00_runner.ipynb #53e24371
+# %% ../../nbs/appendix/benchmarks/00_runner.ipynb #4df17e34
 Missing = (FileNotFoundError, ModuleNotFoundError)
 
 EXTRAS = {
@@ -59,6 +59,7 @@ EXTRAS = {
     "himalaya": "benchmark",
     "pymbar": "benchmark",
     "statsmodels": "benchmark",
+    "catboost": "benchmark",
 }
 
 

@@ -5,12 +5,13 @@
 # %% auto #0
 __all__ = ['landmark_leverages', 'choose_blend', 'fit_member', 'held_out_cells', 'fit_blend', 'member_inputs', 'predict_blend']
 
-# %% ../../nbs/appendix/selection/07_ensemble.ipynb #f6e64b16
+# %% ../../nbs/appendix/selection/07_ensemble.ipynb #92a530cb
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from scipy.linalg import eigh
+from sklearn import get_config
 from sklearn.utils import gen_batches
 from tqdm import tqdm
 
@@ -36,21 +37,27 @@ from kernelthesis.selection.blend import (
 from .leave_one_out import dense_leverages
 from ..solution import Array, Indices
 
-# %% ../../nbs/appendix/selection/07_ensemble.ipynb #76d1aa62
+# %% ../../nbs/appendix/selection/07_ensemble.ipynb #b5b0cf92
 def landmark_leverages(
     kernel: Kernel, Z: Array, s: Array, landmarks: Indices, alphas: Array
 ) -> Array:
     """Return each row's leverage in a ridge fit with an intercept, in one column for each alpha."""
     features, parts = feature_map(kernel, Z, landmarks), list(gen_batches(len(Z), 2048))
-    normal, mean = np.zeros(features.root.shape), np.zeros(len(features.root))
+    normal, mean, kept = np.zeros(features.root.shape), np.zeros(len(features.root)), {}
+    room = get_config()["working_memory"] * 2**20 // (8 * len(mean))
     for rows in parts:
         Phi = features.transform(Z[rows])
         normal += outer_gram(Phi.T * np.sqrt(s[rows]))
         mean += np.einsum("i,ij->j", s[rows] / s.sum(), Phi)
+        if rows.stop <= room:
+            kept[rows.start] = Phi.astype(np.float32)  # ample for a leverage, and twice as fast
     spectrum, Q = eigh(normal - s.sum() * np.outer(mean, mean), driver="evd")
-    turn, shrinkage = features.coefficients(Q), 1 / (np.maximum(spectrum, 0)[:, None] + alphas)
-    squares = ((matmul(kernel(Z[rows], features.basis), turn) - mean @ Q) ** 2 for rows in parts)
-    return s[:, None] * (1 / s.sum() + np.vstack([matmul(block, shrinkage) for block in squares]))
+    shrinkage, h = 1 / (np.maximum(spectrum, 0)[:, None] + alphas), np.empty((len(Z), len(alphas)))
+    for rows in parts:
+        Phi = kept.pop(rows.start) if rows.start in kept else features.transform(Z[rows])
+        turned = matmul(Phi - mean.astype(Phi.dtype), Q.astype(Phi.dtype))
+        h[rows] = matmul(np.square(turned, dtype=float), shrinkage)
+    return s[:, None] * (1 / s.sum() + h)
 
 # %% ../../nbs/appendix/selection/07_ensemble.ipynb #d5c48136
 def _with_gain(member: Member, T: Array, held_out: Array, s: Array) -> Member:
@@ -124,18 +131,17 @@ def held_out_cells(
                 h[cells] = dense_leverages(K[np.ix_(rows, rows)], s[rows], alpha, True)
     return np.where(np.isnan(T), H, T - (T - H) / np.maximum(1 - h / copies[:, None], 1e-12))
 
-# %% ../../nbs/appendix/selection/07_ensemble.ipynb #0ba34af8
+# %% ../../nbs/appendix/selection/07_ensemble.ipynb #eba81f00
 def fit_blend(
     X: Array, Y: Array, s: Array, copies: Array, guess: Array, settings: Settings
 ) -> tuple[list[dict[str, Any]], Array]:
     """Return the fitted members as plain records, and the blend's held-out predictions."""
-    some, quiet = metric_rows(len(X), 1, most=2000), replace(settings, verbose=False)
+    some = metric_rows(len(X), 1, most=2000 if settings.landmarks is None else 1200)
+    quiet = replace(settings, verbose=False)
     members = list(tqdm(learn_members(X, Y, s, guess), "metrics", disable=not settings.verbose))
     alphas, held_out, shares = choose_blend(members, X[some], Y[some], s[some], copies[some])
-    shares[
-        shares
-        < (0.05 if settings.landmarks is None else np.maximum(np.sort(shares, axis=0)[-2], 0.05))
-    ] = 0
+    runner_up = 0 if settings.landmarks is None else np.sort(shares, axis=0)[-2]
+    shares[shares < np.maximum(runner_up, 0.05)] = 0
     shares /= shares.sum(axis=0)
     records, blended = [], np.zeros(Y.shape)
     for member, alpha, H, share in zip(members, alphas, held_out, shares, strict=True):
