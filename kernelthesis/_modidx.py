@@ -336,6 +336,8 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                                                                                'kernelthesis/bias/calibration.py'),
                                                'kernelthesis.bias.calibration._unreachable': ( '4_sample_bias/calibration.html#_unreachable',
                                                                                                'kernelthesis/bias/calibration.py'),
+                                               'kernelthesis.bias.calibration._warn_if_unbalanced': ( '4_sample_bias/calibration.html#_warn_if_unbalanced',
+                                                                                                      'kernelthesis/bias/calibration.py'),
                                                'kernelthesis.bias.calibration.calibrate': ( '4_sample_bias/calibration.html#calibrate',
                                                                                             'kernelthesis/bias/calibration.py'),
                                                'kernelthesis.bias.calibration.weights_of_new_rows': ( '4_sample_bias/calibration.html#weights_of_new_rows',

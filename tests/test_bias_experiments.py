@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose
 from kernelthesis import debias
 from kernelthesis.benchmarks import debiasing
 from kernelthesis.datasets import load_shrubs
-from kernelthesis.experiments import adult, bias, shrubs
+from kernelthesis.experiments import adult, bias, gas_turbine, schools, shrubs
 from kernelthesis.experiments.bias import _SELECTIONS, _excess_risks
 from kernelthesis.plots import plot_debiased, plot_overlap
 
@@ -52,6 +52,7 @@ def test_debiasing_costs_when_the_model_is_right():
 def test_adult():
     accuracy, _, figures = adult(quick=True).tables.values()
     assert all(row["debiased"].mean > row["plain"].mean + 3 for row in accuracy)
+    assert all(row["auto"].mean > row["plain"].mean + 3 for row in accuracy)
     share = figures[0]
     assert share["raw"].mean > 0.45
     assert abs(share["debiased"].mean - share["truth"]) < 3 * share["debiased"].std / np.sqrt(20)
@@ -62,6 +63,25 @@ def test_shrubs():
     width = shrubs(quick=True).tables["Means"][0]
     assert_allclose(width["debiased"], 1 / np.mean(1 / load_shrubs().width))
     assert_allclose(width["standard error"], width["bootstrap error"], rtol=0.2)
+
+
+@pytest.mark.needs_data("gas_turbine")
+def test_weights_repair_a_planted_drift():
+    errors, means = gas_turbine(quick=True).tables.values()
+    assert all(row["auto"].mean < 0.9 * row["plain"].mean for row in errors[:2])
+    assert_allclose(means[0]["calibrated"].mean, means[0]["test rows"].mean, rtol=0.1)
+
+
+@pytest.mark.needs_data("schools")
+def test_schools():
+    cases, draws, shapes = schools(quick=True).tables.values()
+    for row in cases:
+        assert float(row["relative gap from R"]) <= 1e-6
+        tolerance = 0.15 if "median" in row["case"] else 0.03
+        assert_allclose(row["standard error"], row["R's standard error"], rtol=tolerance)
+    for row in draws:
+        assert abs(row["raked"].mean - row["truth"]) < abs(row["raw"] - row["truth"]) / 4
+    assert all(row['calibrate, kernel="rbf"'] > 80 for row in shapes)
 
 
 def test_benchmark_agrees_with_pymbar():

@@ -39,7 +39,7 @@ def indicators(frame):
 
 @pytest.fixture(scope="module")
 def schools():
-    """California's schools, with the answers of R's survey. No loader can read their source."""
+    """California's schools, with the answers of R's survey, from copies kept as CSV."""
     folder = Path(os.environ.get("KERNELTHESIS_DATA", "")).parent / "tidy" / "schools"
     if not folder.is_dir():
         pytest.skip("needs the schools tables, in tidy/schools beside KERNELTHESIS_DATA")
@@ -166,6 +166,13 @@ def test_without_targets_the_figures_are_the_textbook_ones(poll):
     sandwich = np.linalg.norm(hat * (y - X @ hat @ y), axis=1) * np.sqrt(120 / 119)
     assert_allclose(result.regression(X[:, 1:], y), [hat @ y, sandwich])
     assert calibrate(poll, strata="home").mean(poll.home == "a")[1] < 1e-8
+
+
+def test_the_error_of_a_median_is_steady():
+    draws = np.random.default_rng(0).normal(size=(100, 2000))
+    errors = [calibrate(x).quantile(x, 0.5)[1] for x in draws] / np.sqrt(np.pi / 2 / 2000)
+    # Woodruff's interval alone holds 88 rows here, and would vary by 0.11.
+    assert abs(errors.mean() - 1) < 0.03 and errors.std() < 0.08
 
 
 def test_intervals_cover_with_a_reference():
@@ -325,10 +332,21 @@ def test_a_collapse_warns_and_the_remedies_work():
         calibrate(level, {0: {0: 0.2, 1: 0.3, 2: 0.5}})
     assert caught[0].filename == __file__
     assert calibrate(level // 2, {0: {0: 0.5, 1: 0.5}}).effective_sample_size > 900
+    warnings.filterwarnings("ignore", "The weighted sample is still")
     x, reference = rng.normal(size=400), rng.normal(3, 1, 100)
     with pytest.warns(UserWarning, match=r"Set bounds, such as \(0, 5\)"):
         calibrate(x, reference=reference, kernel="rbf")
     assert calibrate(x, reference=reference, kernel="rbf", bounds=(0, 5)).converged
+
+
+@pytest.mark.parametrize("share", [0.4, 1])
+def test_a_reference_beyond_the_sample_warns(share):
+    rng = np.random.default_rng(0)
+    x, reference = rng.normal(size=300), rng.normal(size=200) + 100 * (rng.random(200) < share)
+    with pytest.warns(UserWarning) as caught:
+        calibrate(x, reference=reference, kernel="rbf")
+    assert "lacks rows where the reference has them" in str(caught[0].message)
+    calibrate(x, reference=rng.normal(size=200), kernel="rbf")
 
 
 def test_what_the_data_cannot_say_has_an_infinite_error(poll):

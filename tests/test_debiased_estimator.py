@@ -372,6 +372,14 @@ def test_a_reference_gives_the_weights_of_calibrate(study, kernel):
     assert_allclose(model.score_weights(X[:50]), expected[:50] / expected[:50].mean())
 
 
+def test_a_new_row_weighs_no_more_than_the_heaviest_old_one():
+    X = np.linspace(-1, 1, 50)[:, None]
+    model = DebiasedEstimator(Ridge(), reference=X[20:], kernel=None).fit(X, X[:, 0])
+    weights = model.score_weights(np.r_[X, [[100.0]]])
+    assert_allclose(weights[-1], weights[-2])
+    assert_allclose(weights[:-1] / weights[:-1].mean(), model.sample_weight_)
+
+
 def test_the_bias_is_described_in_one_way(study):
     X, y, source = study
     for model, bias in [

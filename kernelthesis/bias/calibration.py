@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['calibrate', 'weights_of_new_rows']
 
-# %% ../../nbs/4_sample_bias/05_calibration.ipynb #5e896c39
+# %% ../../nbs/4_sample_bias/05_calibration.ipynb #873ecff7
 from collections.abc import Hashable
 from typing import Any
 
@@ -37,7 +37,7 @@ from kernelthesis.bias.tables import (
 from .tilting import Tilt, choose_penalty, clip_logs, sensitivity, solve_tilt
 from .weights import Debiased, warn_if_uneven
 from ..kernels import as_kernel
-from ..solution import Array, warn_unless_converged
+from ..solution import Array, warn, warn_unless_converged
 
 # %% ../../nbs/4_sample_bias/05_calibration.ipynb #e0f7dca5
 def _column(sample: Any, given: Any, name: str) -> Any:
@@ -135,7 +135,18 @@ def _unreachable(columns: Columns, targets: Margins, tilt: Tilt) -> ValueError:
         "columns determine one another. Drop one of them, or merge levels."
     )
 
-# %% ../../nbs/4_sample_bias/05_calibration.ipynb #be61bc51
+# %% ../../nbs/4_sample_bias/05_calibration.ipynb #791b305b
+def _warn_if_unbalanced(tilt: Tilt, weights: Array, variances: Array, n_reference: int) -> None:
+    imbalance = (tilt.features.totals(weights) - tilt.target)[1:]
+    gap = np.sqrt(variances @ imbalance**2 / (variances.sum() or 1.0))
+    if gap > max(0.25, 2 * np.sqrt(1 / len(weights) + 1 / n_reference)):
+        warn(
+            f"The weighted sample is still {gap:.2g} standard deviations from the reference, so "
+            "some bias remains: the sample lacks rows where the reference has them, or the bounds "
+            "are tight. See balance(), check the units, and keep to the region that both cover."
+        )
+
+# %% ../../nbs/4_sample_bias/05_calibration.ipynb #6782e19e
 def _covariance(reference: Features) -> Array:
     """Return the covariance of the mean of the reference's features."""
     n = len(reference.numbers)
@@ -176,9 +187,10 @@ def _problem(
         )
         tilt = Tilt(ours, np.eye(ours.width)[0], design, bounds)
         tilt, start, kept["alpha"] = choose_penalty(tilt, variances)
+        _warn_if_unbalanced(tilt, tilt.weights(start), variances, n_reference)
     return tilt, start, kept | {"basis": basis, "covariance": theirs and _covariance(theirs)}
 
-# %% ../../nbs/4_sample_bias/05_calibration.ipynb #c580cb5f
+# %% ../../nbs/4_sample_bias/05_calibration.ipynb #3cdf86ce
 def calibrate(
     sample: Any,
     margins: Any = None,
@@ -236,7 +248,8 @@ def calibrate(
     Warns
     -----
     UserWarning
-        If the effective sample size is tiny, or under a tenth of that of the design weights.
+        If the effective sample size is tiny, or under a tenth of that of the design weights, or
+        if a kernel's match stays far from the reference.
 
     Examples
     --------
@@ -281,11 +294,13 @@ def calibrate(
     warn_if_uneven(result, remedy, least=0.1 / float(d @ d))
     return result
 
-# %% ../../nbs/4_sample_bias/05_calibration.ipynb #6c7fd894
+# %% ../../nbs/4_sample_bias/05_calibration.ipynb #567efa53
 def weights_of_new_rows(result: Debiased, rows: Any) -> Array:
     """Return the fitted ratio ρ at rows drawn like the calibrated ones, scaled to average 1."""
     state = result._tilt
     features = features_of(rows, "X", state["basis"], count_rows(rows, "X"))
-    logs = clip_logs(features.times(state["theta"]), state["bounds"])
+    # Beyond the calibrated rows, the exponential would give one new row nearly all of the weight.
+    largest = np.log(np.max(result.weights[state["d"] > 0] / state["d"][state["d"] > 0]))
+    logs = np.minimum(clip_logs(features.times(state["theta"]), state["bounds"]), largest)
     ratios = np.exp(logs - logs.max())
     return ratios / ratios.mean()

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['BiasFunction', 'DebiasedEstimator', 'debiased_scorer']
 
-# %% ../../nbs/4_sample_bias/06_estimator.ipynb #12948429
+# %% ../../nbs/4_sample_bias/06_estimator.ipynb #7ed7f4e4
 import inspect
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -13,7 +13,7 @@ from numbers import Real
 from typing import Any, ClassVar, Self
 
 import numpy as np
-from scipy.special import logsumexp, softmax
+from scipy.special import logsumexp, ndtri, softmax
 from sklearn import config_context, get_config
 from sklearn.base import clone, is_classifier, is_regressor
 from sklearn.metrics import get_scorer, make_scorer
@@ -96,7 +96,7 @@ def _routing(estimator: Any, arguments: list[str]) -> Any:
     )
     return config_context(enable_metadata_routing=routed)
 
-# %% ../../nbs/4_sample_bias/06_estimator.ipynb #b6261124
+# %% ../../nbs/4_sample_bias/06_estimator.ipynb #a861f7ff
 _STRENGTHS = 0.0, 0.25, 0.5, 0.75, 1.0
 
 
@@ -121,7 +121,7 @@ def _held_out_losses(model: Any, X: Any, y: Any, **options: Any) -> Array:
 def _choose_strength(
     model: Any, X: Any, y: Any, pi: Array, arguments: list[str]
 ) -> tuple[float, Any]:
-    """Return the weakest strength within one standard error of the best, and each one's loss."""
+    """Return the strength chosen, and the estimated loss of each."""
     if y is None or not (is_regressor(model) or is_classifier(model)):
         raise ValueError(
             'strength="auto" needs a regressor or a classifier, and y. For another kind of '
@@ -135,10 +135,17 @@ def _choose_strength(
     cv = PredefinedSplit(np.argsort(order) % 5)
     candidates = (dict.fromkeys(arguments, _tempered(pi, s)) for s in _STRENGTHS)
     losses = np.array([_held_out_losses(model, X, y, cv=cv, params=given) for given in candidates])
-    risks = losses @ pi
-    excess, gaps = losses - losses[risks.argmin()], risks - risks.min()
-    errors = np.linalg.norm(pi * (excess - gaps[:, None]), axis=1)
-    return _STRENGTHS[np.argmax(gaps <= errors)], dict(zip(_STRENGTHS, risks.tolist(), strict=True))
+    risks, critical = losses @ pi, ndtri(1 - 0.05 / (len(_STRENGTHS) - 1))
+
+    def errors(rival: Any) -> Array:
+        """Return the standard error of each risk's difference from the rival's."""
+        centred = losses - risks[:, None]
+        return np.linalg.norm(pi * (centred - centred[rival]), axis=1)
+
+    better = risks[0] - risks > critical * errors(0)
+    best = np.where(better, risks, np.inf).argmin()
+    close = better & (risks - risks[best] <= errors(best))  # if none, argmax gives the plain fit
+    return _STRENGTHS[close.argmax()], dict(zip(_STRENGTHS, risks.tolist(), strict=True))
 
 # %% ../../nbs/4_sample_bias/06_estimator.ipynb #f17c7fe3
 BiasFunction = Callable[[Any, Any], Any]

@@ -5,13 +5,13 @@
 # %% auto #0
 __all__ = ['Design', 'group_sums', 'count_clusters', 'Weighted', 'mean', 'subgroup_means', 'regression', 'quantiles']
 
-# %% ../../nbs/4_sample_bias/03_statistics.ipynb #4d8291b9
+# %% ../../nbs/4_sample_bias/03_statistics.ipynb #bc4eab20
 from collections.abc import Callable
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 from scipy.sparse import csc_array
-from scipy.special import stdtrit
+from scipy.special import ndtri, stdtrit
 
 from ..solution import Array, Indices
 
@@ -156,7 +156,7 @@ def _invert_covariance(covariance: Array, names: list[Any]) -> Array:
         )
     return (vectors / values) @ vectors.T / np.outer(sizes, sizes)
 
-# %% ../../nbs/4_sample_bias/03_statistics.ipynb #167900ac
+# %% ../../nbs/4_sample_bias/03_statistics.ipynb #881ee229
 def quantiles(rows: Weighted, weights: Array, g: Array, q: Array, dof: int) -> tuple[Array, Array]:
     """Return the least values at which the weighted share of g reaches q, with their errors."""
     _centre_and_unit(rows, lambda g: g, "values")
@@ -176,6 +176,8 @@ def quantiles(rows: Weighted, weights: Array, g: Array, q: Array, dof: int) -> t
     error = errors.reshape(2, -1).max(axis=0)
     if not np.isfinite(error).all():
         return estimates, error
-    reach = stdtrit(max(dof, 1), 0.975) * error + 1e-9
+    shape = 1.5 * np.exp(-(ndtri(q) ** 2)) / (2 * np.pi) / (2 * ndtri(q) ** 2 + 1)
+    bandwidth = np.cbrt(1.96**2 * shape * error**2 / (q * (1 - q)))
+    reach = np.maximum(stdtrit(max(dof, 1), 0.975) * error, bandwidth) + 1e-9
     low, high = np.maximum(q - reach, 0), np.minimum(q + reach, 1)
     return estimates, error * (Q(high) - Q(low)) / (high - low)

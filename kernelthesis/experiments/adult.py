@@ -40,7 +40,7 @@ def _draw(eligible: Any, rng: np.random.Generator) -> tuple[Indices, Indices]:
     selected = rng.choice(np.flatnonzero(eligible), 5880, replace=False)
     return np.r_[anyone, selected], np.repeat([0, 1], [120, 5880])
 
-# %% ../../nbs/5_experiments/40_adult.ipynb #93443b78
+# %% ../../nbs/5_experiments/40_adult.ipynb #19e40b20
 def _learners(quick: bool, seed: int) -> Iterator[tuple[str, Pipeline, dict[str, list[Any]]]]:
     logistic, penalties = LogisticRegression(max_iter=1000), {"C": [0.001, 0.01, 0.1, 1]}
     forest = RandomForestClassifier(50, random_state=seed)
@@ -63,7 +63,7 @@ def _fits(
     model = DebiasedEstimator(learner, [lambda X, y: 1, selection])
     search = GridSearchCV(
         model,
-        {"strength": [0, 0.5, 1]} | {f"estimator__{key}": values for key, values in grid.items()},
+        {"strength": [0, 1]} | {f"estimator__{key}": values for key, values in grid.items()},
         scoring=debiased_scorer("neg_brier_score"),
         cv=list(folds.split(X, 2 * source + y)),
         refit=False,
@@ -71,11 +71,12 @@ def _fits(
     ranked = [
         search.cv_results_["params"][i] for i in search.cv_results_["rank_test_score"].argsort()
     ]
-    fits = {}
-    ways: dict[str, list[float]] = {"plain": [0], "debiased": [1], "strength searched": [0, 0.5, 1]}
-    for name, strengths in ways.items():
-        best = next(params for params in ranked if params["strength"] in strengths)
-        fits[name] = clone(model).set_params(**best).fit(X, y, source=source)
+    ways = {
+        "plain": next(params for params in ranked if params["strength"] == 0),
+        "debiased": next(params for params in ranked if params["strength"] == 1),
+        "auto": ranked[0] | {"strength": "auto"},
+    }
+    fits = {k: clone(model).set_params(**way).fit(X, y, source=source) for k, way in ways.items()}
     alone = GridSearchCV(learner, grid, scoring="neg_brier_score", cv=folds)
     return fits | {"unbiased rows alone": alone.fit(X[source == 0], y[source == 0])}
 
@@ -117,13 +118,13 @@ _THESIS = [
     ]
 ]
 
-# %% ../../nbs/5_experiments/40_adult.ipynb #db856d38
+# %% ../../nbs/5_experiments/40_adult.ipynb #76a1711a
 def _figure(table: Table, majority: float) -> Figure:
     figure = Figure(figsize=(8, 3.4))
     colours = {
         "plain": VERMILION,
         "debiased": BLUE,
-        "strength searched": GREEN,
+        "auto": GREEN,
         "unbiased rows alone": GREY,
     }
     for ax, selection in zip(figure.subplots(1, 2, sharey=True), _SELECTIONS, strict=True):
@@ -149,7 +150,7 @@ def _figure(table: Table, majority: float) -> Figure:
     figure.legend(*ax.get_legend_handles_labels(), loc="outside lower center", ncols=5)
     return figure
 
-# %% ../../nbs/5_experiments/40_adult.ipynb #12234273
+# %% ../../nbs/5_experiments/40_adult.ipynb #24f9af53
 @styled
 def adult(*, quick: bool = False, random_state: int = 0, verbose: bool = False) -> Report:
     """Learn from a census sample that is 98% graduates, with and without debiasing.
@@ -157,7 +158,7 @@ def adult(*, quick: bool = False, random_state: int = 0, verbose: bool = False) 
     Parameters
     ----------
     quick : bool, default=False
-        Whether to run one small learner once, in place of three learners five times.
+        Whether to run one small learner once, in place of three learners several times.
     random_state : int, default=0
         Seeds the samples and the forest.
     verbose : bool, default=False
@@ -172,19 +173,19 @@ def adult(*, quick: bool = False, random_state: int = 0, verbose: bool = False) 
     data, rng = load_adult(), np.random.default_rng(random_state)
     X, y, table = data.X_train, data.y_train, Table()
     learners, n_draws = list(_learners(quick, random_state)), 1 if quick else 5
-    with progress(len(_SELECTIONS) * len(learners) * n_draws, "adult", verbose) as bar:
+    with progress(len(_SELECTIONS) * len(learners), "adult", verbose) as bar:
         for selected_on, selection in _SELECTIONS.items():
             draws = [_draw(selection(X, y), rng) for _ in range(n_draws)]
             for name, learner, grid in learners:
                 scores: dict[str, list[float]] = {}
-                for rows, source in draws:
+                for rows, source in draws[: 3 if "forest" in name else None]:
                     for way, fit in _fits(
                         learner, grid, selection, X[rows], y[rows], source
                     ).items():
                         scores.setdefault(way, []).append(
                             100 * np.mean(fit.predict(data.X_test) == data.y_test)
                         )
-                    bar.update()
+                bar.update()
                 spreads = {way: Spread.of(values) for way, values in scores.items()}
                 table.append({"selected on": selected_on, "learner": name, **spreads})
     tables = {

@@ -5,16 +5,18 @@
 # %% auto #0
 __all__ = ['Part', 'gas_turbine']
 
-# %% ../../nbs/5_experiments/43_gas_turbine.ipynb #2be7c903
+# %% ../../nbs/5_experiments/43_gas_turbine.ipynb #8cdabb73
+import warnings
 from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 from matplotlib.figure import Figure
 from scipy.special import softmax
-from sklearn.ensemble import HistGradientBoostingRegressor
-from sklearn.linear_model import LinearRegression
+from sklearn.linear_model import LinearRegression, Ridge
 from sklearn.metrics import root_mean_squared_error
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import PolynomialFeatures, StandardScaler
 
 from ..bias.calibration import calibrate
 from ..bias.estimator import DebiasedEstimator
@@ -24,7 +26,7 @@ from ..plots.style import styled
 from ..report import Report, Spread, Table
 from ..solution import Array, progress
 
-# %% ../../nbs/5_experiments/43_gas_turbine.ipynb #b2caf0cf
+# %% ../../nbs/5_experiments/43_gas_turbine.ipynb #d8f63b35
 Part = tuple[Array, Array]
 
 
@@ -39,15 +41,15 @@ def _drifts(data: Any, rng: np.random.Generator) -> Iterator[tuple[str, Part, Pa
     yield "real", (X[train], Y[train]), (data.X_test[later], data.Y_test[later])
 
 
-def _errors(learner: Any, train: Part, test: Part) -> list[float]:
+def _errors(learner: Any, weights: Array, train: Part, test: Part) -> list[float]:
     """Return the test errors at the strengths 0, 1 and "auto", and the strength chosen."""
     (X, y), errors = test, []
     for strength in 0, 1, "auto":
-        model = DebiasedEstimator(learner, reference=X[:500], strength=strength).fit(*train)
+        model = DebiasedEstimator(learner, strength=strength).fit(*train, bias=1 / weights)
         errors.append(root_mean_squared_error(y[500:], model.predict(X[500:])))
     return [*errors, model.strength_]
 
-# %% ../../nbs/5_experiments/43_gas_turbine.ipynb #d83474e3
+# %% ../../nbs/5_experiments/43_gas_turbine.ipynb #f05c7de6
 @styled
 def gas_turbine(*, quick: bool = False, random_state: int = 0, verbose: bool = False) -> Report:
     """Weigh a turbine's past for its future, and see which kind of drift that repairs.
@@ -55,7 +57,7 @@ def gas_turbine(*, quick: bool = False, random_state: int = 0, verbose: bool = F
     Parameters
     ----------
     quick : bool, default=False
-        Whether to fit a line on one draw, in place of a line and boosted trees on three.
+        Whether to fit a line on one draw, in place of a line and a cubic on five.
     random_state : int, default=0
         Seeds the draws.
     verbose : bool, default=False
@@ -68,18 +70,20 @@ def gas_turbine(*, quick: bool = False, random_state: int = 0, verbose: bool = F
     True
     """
     data, rng = load_gas_turbine(), np.random.default_rng(random_state)
-    trees = HistGradientBoostingRegressor(learning_rate=0.2, max_iter=40, random_state=random_state)
-    learners = {"line": LinearRegression()} | ({} if quick else {"boosted trees": trees})
-    errors, means, n_draws = dict[Any, list[Any]](), dict[Any, list[Any]](), 1 if quick else 3
-    with progress(2 * n_draws, "gas_turbine", verbose) as bar:
+    cubic = make_pipeline(StandardScaler(), PolynomialFeatures(3), Ridge(10))
+    learners = {"line": LinearRegression()} | ({} if quick else {"cubic": cubic})
+    errors, means, n_draws = dict[Any, list[Any]](), dict[Any, list[Any]](), 1 if quick else 5
+    with progress(2 * n_draws, "gas_turbine", verbose) as bar, warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "The effective sample size")  # the table gives it
         for _ in range(n_draws):
             for drift, (X, Y), (X_test, Y_test) in _drifts(data, rng):
                 result = calibrate(X, reference=X_test[:500], kernel="rbf")
+                size = result.effective_sample_size
                 for output, y, y_test in zip(data.target_names, Y.T, Y_test.T, strict=True):
-                    figures = y_test.mean(), y.mean(), result.mean(y)[0]
-                    means.setdefault((drift, output), []).append(figures)
+                    figures = y_test[500:].mean(), y.mean(), result.mean(y)[0]
+                    means.setdefault((drift, output), []).append([*figures, size])
                     for name, learner in learners.items():
-                        found = _errors(learner, (X, y), (X_test, y_test))
+                        found = _errors(learner, result.weights, (X, y), (X_test, y_test))
                         errors.setdefault((drift, output, name), []).append(found)
                 bar.update()
     figure = Figure(figsize=(6.5, 3.2))
@@ -88,7 +92,9 @@ def gas_turbine(*, quick: bool = False, random_state: int = 0, verbose: bool = F
     ax.set(title="The real drift", xlabel="gap from 2014 and 2015 (standard deviations)")
     tables = {
         "Test error (RMSE, mg/m³)": _table(errors, "plain", "weighted", "auto", "strength chosen"),
-        "Mean emission (mg/m³)": _table(means, "test rows", "training rows", "calibrated"),
+        "Mean emission (mg/m³)": _table(
+            means, "test rows", "training rows", "calibrated", "effective rows"
+        ),
     }
     return Report(tables, figure)
 

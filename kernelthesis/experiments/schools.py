@@ -97,7 +97,7 @@ def _raked_draws(
     ]
     return table, raked, sample["api00"]
 
-# %% ../../nbs/5_experiments/44_schools.ipynb #1714aebf
+# %% ../../nbs/5_experiments/44_schools.ipynb #550a2c36
 _SHAPES: dict[str, Any] = {
     "a corner: both high": lambda a, b: 0.1 + (a > 0) * (b > 0),
     "a bump": lambda a, b: 0.1 + np.exp(-((a + 0.8) ** 2) - (b + 0.5) ** 2),
@@ -110,9 +110,10 @@ def _propensity_weights(X: Array, reference: Array) -> Array:
     return softmax(LogisticRegression().fit(np.r_[X, reference], is_reference).decision_function(X))
 
 
-def _bias_removed(population: Any, shape: str, n_draws: int, rng: np.random.Generator) -> Any:
-    X, y = np.c_[population["meals"], population["ell"]], population["api00"]
-    X = (X - X.mean(axis=0)) / X.std(axis=0)
+def _bias_removed(population: Any, shape: str, n_draws: int, rng: np.random.Generator) -> Table:
+    X, scores = np.c_[population["meals"], population["ell"]], population["api00"]
+    outcomes = {"mean score": scores, "share at 800 or more": scores >= 800}
+    X, y = (X - X.mean(axis=0)) / X.std(axis=0), np.column_stack(list(outcomes.values()))
     chances, errors = _SHAPES[shape](*X.T), []
     for rows in rng.choice(len(y), (n_draws, 1500), p=chances / chances.sum()):
         unbiased = rng.choice(len(y), 500)
@@ -123,12 +124,16 @@ def _bias_removed(population: Any, shape: str, n_draws: int, rng: np.random.Gene
             'calibrate, kernel="rbf"': calibrate(sample, reference=reference, kernel="rbf").weights,
         }
         # The reference's own mean is unbiased too, and shares the noise that the weights inherit.
-        errors.append([pi @ y[rows] - y[unbiased].mean() for pi in weights.values()])
-    raw = np.average(y, weights=chances) - y.mean()
+        errors.append([pi @ y[rows] - y[unbiased].mean(axis=0) for pi in weights.values()])
+    raw = np.average(y, axis=0, weights=chances) - y.mean(axis=0)
     removed = 100 * (1 - np.abs(np.mean(errors, axis=0) / raw))
-    return {"bias": shape, "raw error": raw, **dict(zip(weights, removed.round(1), strict=True))}
+    return [
+        {"bias": shape, "figure": name, "raw error": error}
+        | dict(zip(weights, shares, strict=True))
+        for name, error, shares in zip(outcomes, raw, removed.T.round(1), strict=True)
+    ]
 
-# %% ../../nbs/5_experiments/44_schools.ipynb #f261638f
+# %% ../../nbs/5_experiments/44_schools.ipynb #2903768b
 @styled
 def schools(*, quick: bool = False, random_state: int = 0, verbose: bool = False) -> Report:
     """Calibrate biased samples of California's schools, and compare with the truth and with R.
@@ -136,7 +141,7 @@ def schools(*, quick: bool = False, random_state: int = 0, verbose: bool = False
     Parameters
     ----------
     quick : bool, default=False
-        Whether to make 20 raked draws and 2 of each shape of bias, in place of 500 and 50.
+        Whether to make 20 raked draws and 2 of each shape of bias, in place of 500 and 20.
     random_state : int, default=0
         Seeds the draws.
     verbose : bool, default=False
@@ -153,7 +158,7 @@ def schools(*, quick: bool = False, random_state: int = 0, verbose: bool = False
         coverages, raked, scores = _raked_draws(data.population, 20 if quick else 500, rng)
         bar.update()
         for shape in _SHAPES:
-            shapes.append(_bias_removed(data.population, shape, 2 if quick else 50, rng))
+            shapes += _bias_removed(data.population, shape, 2 if quick else 20, rng)
             bar.update()
     figure = Figure(figsize=(8.5, 3.2))
     left, right = figure.subplots(1, 2)
@@ -162,6 +167,6 @@ def schools(*, quick: bool = False, random_state: int = 0, verbose: bool = False
     tables = {
         "Designed samples, against R's survey": _against_r(data),
         "Biased draws of 400 schools, raked": coverages,
-        "Bias removed from the mean, with a reference of 500 (%)": shapes,
+        "Bias removed, with a reference of 500 (%)": shapes,
     }
     return Report(tables, figure)
