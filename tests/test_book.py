@@ -1,0 +1,137 @@
+"""The book's conventions, read from the notebooks. CONTRIBUTING.md states them."""
+
+import json
+import re
+from collections import Counter
+from difflib import SequenceMatcher
+from itertools import combinations
+from pathlib import Path
+
+import finish
+import pages
+import pytest
+
+NBS = Path(__file__).parents[1] / "nbs"
+BOOK = {
+    path.relative_to(NBS).as_posix(): json.loads(path.read_bytes())["cells"]
+    for path in sorted(NBS.rglob("*.ipynb"))
+    if ".ipynb_checkpoints" not in path.parts
+}
+CHAPTERS = [name for name in BOOK if name[0] in "01234"]
+KEYS = Counter(
+    key
+    for path in NBS.glob("_bib/*.bib")
+    for key in re.findall(r"(?m)^@\w+\{([^,]+),", path.read_text(encoding="utf-8"))
+)
+
+
+def sources(name, kind):
+    return ["".join(cell["source"]) for cell in BOOK[name] if cell["cell_type"] == kind]
+
+
+def prose(name):
+    """Return a notebook's text without its code and its formulas."""
+    text = "\n\n".join(sources(name, "markdown"))
+    return re.sub(r"(?s)```.*?```|`[^`]*`|\$\$.*?\$\$|\$[^$]*\$", "…", text)
+
+
+def found(pattern, names=BOOK):
+    return [(name, match) for name in names for match in re.findall(pattern, prose(name))]
+
+
+def test_every_figure_has_alt_text():
+    bare = [
+        name
+        for name, cells in BOOK.items()
+        for cell in cells
+        if any("image/png" in output.get("data", {}) for output in cell.get("outputs", []))
+        and "#| fig-alt:" not in "".join(cell["source"])
+    ]
+    assert bare == []
+
+
+def test_every_notebook_was_run_before_it_was_stored():
+    # The site shows stored outputs, so a cell that prints or draws must have one.
+    silent = {
+        name
+        for name, cells in BOOK.items()
+        for cell in cells
+        if re.search(r"(?m)^(print\(|#\| fig-alt)", "".join(cell["source"]))
+        and cell.get("outputs") == []
+    }
+    assert sorted(silent) == []
+
+
+def test_every_chapter_has_a_solution_that_checks_itself():
+    def solved(name):
+        codes = sources(name, "code")
+        return any('code-summary: "Solution"' in code and "assert" in code for code in codes)
+
+    assert [name for name in CHAPTERS if not solved(name)] == []
+
+
+def test_no_exercise_is_set_twice():
+    exercises = [
+        (name, text.split())
+        for name in CHAPTERS
+        for text in re.findall(
+            r"(?m)^\*\*\d+\.\*\* ((?:.+\n?)+)", "\n\n".join(sources(name, "markdown"))
+        )
+    ]
+    assert len(exercises) >= len(CHAPTERS)
+    twins = [
+        (first, second, " ".join(a))
+        for (first, a), (second, b) in combinations(exercises, 2)
+        if len({*a} & {*b}) > len({*a}) / 2 and SequenceMatcher(None, a, b).ratio() > 0.7
+    ]
+    assert twins == []
+
+
+def test_the_prose_has_no_private_words():
+    ordinary = r"(?<!power )(?<!Morgan )(?<!spectral )"
+    words = rf"(?i){ordinary}\b(?:pull(?:s|ed|ing)?|laws?(?! of large)|radius|radii|wild|shunned)\b"
+    assert found(words + ".{0,30}") == []
+
+
+def test_every_statement_says_whether_it_is_proved_or_cited():
+    statements = found(r"\*\*((?:Theorem|Proposition|Lemma|Corollary)\b[^*]*)\*\*")
+    assert statements
+    assert [pair for pair in statements if not re.search("proved here|cited", pair[1])] == []
+
+
+def test_every_citation_has_one_entry():
+    assert [key for key, count in KEYS.items() if count > 1] == []
+    cited = found(r"(?<![\w\"])@(?!eq-|fig-|tbl-|sec-)(\w+)")
+    assert cited
+    assert [(name, key) for name, key in cited if key not in KEYS] == []
+
+
+def test_every_link_to_a_notebook_resolves():
+    def anchors(path):
+        text = "\n".join(sources(path.relative_to(NBS.resolve()).as_posix(), "markdown"))
+        titles = re.findall(r"(?m)^#+ (.*)", text.lower())
+        slugs = {"-".join(re.sub(r"[^\w\s.-]", "", title).split()) for title in titles}
+        return slugs | set(re.findall(r"\{#([\w-]+)", text))
+
+    broken = []
+    for name, (target, anchor) in found(r"\]\((?!http)([^)#\s]*)#?([^)\s]*)\)"):
+        path = ((NBS / name).parent / (target or Path(name).name)).resolve()
+        generated = path.match(pages.API_PAGE.lstrip("/"))  # test_site.py checks its anchors
+        if not path.exists() or (anchor and not generated and anchor not in anchors(path)):
+            broken.append((name, target, anchor))
+    assert broken == []
+
+
+def test_no_two_notebooks_share_a_page():
+    assert [page for page, count in Counter(map(finish.page_of, BOOK)).items() if count > 1] == []
+
+
+def test_every_folder_is_in_the_sidebar():
+    sidebar = (NBS / "_quarto.yml").read_text(encoding="utf-8")
+    listed = {name for name in BOOK if name in sidebar or f"{Path(name).parent}/*" in sidebar}
+    assert BOOK.keys() - listed == set()
+
+
+@pytest.mark.parametrize("experiment", pages.PUBLISHED.findall(prose("guide/60_thesis.ipynb")))
+def test_the_thesis_page_finds_the_tables_that_it_quotes(experiment):
+    assert pages.published_tables(experiment)
