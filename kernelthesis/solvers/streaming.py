@@ -110,7 +110,7 @@ def _line_search(passes: Passes, line: Line, start: float) -> float:
 
     return float(brentq(slope, 0, 1, xtol=1e-300, rtol=1e-6, disp=False))
 
-# %% ../../nbs/1_duality/12_streaming.ipynb #253b6c04
+# %% ../../nbs/1_duality/12_streaming.ipynb #6e9f4107
 class _Descent:
     """The method of multipliers, with L-BFGS inside."""
 
@@ -137,7 +137,8 @@ class _Descent:
     def propose(self) -> float:
         """Choose the next line, and return the decrease that it promises."""
         assert self.hessian is not None
-        move = _direction(self.point.gradient, self.hessian, self.pairs, self.smooth)
+        rescale = self.smooth or not self.exact
+        move = _direction(self.point.gradient, self.hessian, self.pairs, rescale)
         hard = self.line.carry or not self.smooth or self.n_steps > 10
         carry = hard and self.passes.problem.room_for_state
         self.next = self.line._replace(x=self.point.x, move=move, number=self.n_steps, carry=carry)
@@ -163,7 +164,9 @@ class _Descent:
 
     def step(self, promised: float) -> None:
         self.line, old = self.next, self.point
-        due = self.age >= (self.cost if self.exact else 4 * max(self.cost, 1))
+        # A new Hessian that averages directions mends little, and least of all at corners.
+        patience = 4 if self.smooth else 12
+        due = self.age >= (self.cost if self.exact else patience * max(self.cost, 1))
         slow = promised > 0.1 * self.promised
         new = None if due and slow else self._evaluate(1.0, refresh=False)
         if new is None or not _acceptable(old, new, self.line.move):
