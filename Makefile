@@ -6,7 +6,7 @@ KATEX := 0.16.22
 # The tests run as several processes, which would otherwise fight over the cores.
 ONE_THREAD = OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1
 
-.PHONY: demo test lint export experiments benchmark docs check-docs quarto
+.PHONY: demo test stress lint export experiments benchmark docs check-docs quarto
 
 demo: $(VENV)/package  ## Complete corrupted digits with four losses
 	$(BIN)/kernelthesis digits
@@ -14,6 +14,9 @@ demo: $(VENV)/package  ## Complete corrupted digits with four losses
 test: lint  ## Lint, then run the tests and the notebooks
 	$(ONE_THREAD) $(BIN)/pytest -q -n auto
 	$(ONE_THREAD) $(BIN)/nbdev-test
+
+stress: $(VENV)/tools  ## Check the dual solvers' certificates on 2,000 random problems
+	$(ONE_THREAD) KERNELTHESIS_PROBLEMS=2000 $(BIN)/pytest -q -s tests/test_dual_properties.py
 
 lint: $(VENV)/tools
 	$(BIN)/ruff check .

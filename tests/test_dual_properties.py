@@ -1,9 +1,10 @@
 """Random convex problems end with a true certificate, or with a ConvergenceWarning.
 
-KERNELTHESIS_PROBLEMS sets how many are drawn; run with `-s` to see how many warned.
+They warn only if they are too ill conditioned for double precision. `make stress` draws 2,000.
 """
 
 import os
+import time
 import warnings
 
 import numpy as np
@@ -126,13 +127,28 @@ def fit_and_check(model, X, Y, weights):
     return bool(caught)
 
 
-def test_random_problems_are_certified_or_warn():
-    warned = []
+def condition(model, X, Y, weights):
+    """Bound the condition number of the ridge problem that has the fit's row weights."""
+    terms = operators.separable_terms(model.kernel_, model.operator_)
+    size = sum(k(X).diagonal() * (1 if A is None else np.linalg.norm(A, 2)) for k, A in terms)
+    t = np.linalg.norm(Y - model.fit_intercept * np.median(Y, axis=0), axis=1)
+    with np.errstate(all="ignore"):
+        w = np.fmax(model.robust_weights_, model.loss_.slope(t) / t)
+        return np.nansum(weights * w * size) / model.alpha
+
+
+def test_random_problems_are_certified_unless_rounding_forbids_it():
+    warned, slowest = {}, (0.0, 0)
     for seed in range(N_PROBLEMS):
+        problem, start = draw_problem(seed), time.process_time()
         try:
-            warned += [seed] * fit_and_check(*draw_problem(seed))
+            if fit_and_check(*problem):
+                warned[seed] = condition(*problem)
+                print(f"seed {seed}: gap {problem[0].dual_gap_:.0e}, condition {warned[seed]:.0e}")
         except Exception as error:
             error.add_note(f"in draw_problem({seed})")
             raise
-    print(f"\n{len(warned)} of {N_PROBLEMS} problems warned: {warned}")
-    assert len(warned) <= 0.1 * N_PROBLEMS
+        slowest = max(slowest, (round(time.process_time() - start, 1), seed))
+    print(f"{len(warned)} of {N_PROBLEMS} warned. The slowest, as (seconds, seed): {slowest}")
+    # Beyond this, rounding in the product with K alone exceeds the tolerance of 1e-6.
+    assert [seed for seed, number in warned.items() if number < 1e-6 / EPS] == []

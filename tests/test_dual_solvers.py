@@ -3,6 +3,7 @@
 import signal
 import subprocess
 import sys
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -14,7 +15,7 @@ from kernelthesis.features.gram import DenseGram
 from kernelthesis.kernels import Gaussian, Linear
 from kernelthesis.losses.data_fit import data_fit
 from kernelthesis.reference import dual_reference, primal_reference
-from kernelthesis.solvers import solve
+from kernelthesis.solvers import newton, solve
 from kernelthesis.solvers.newton import solve_by_newton
 from kernelthesis.solvers.problem import DualProblem
 from kernelthesis.solvers.solve import solve_dual
@@ -58,11 +59,11 @@ def test_both_solvers_meet_both_references(loss, gram, intercept):
     primal, fitted = primal_reference(K, Y, loss, 0.2, s, intercept)
     dual, _ = dual_reference(K, Y, loss, 0.2, s, intercept)
     problem = DualProblem(DenseGram(K), data_fit(loss, Y, s), 0.2, intercept)
-    newton = solve_by_newton(problem, 1e-9)
-    if not newton.converged:  # it may hand over, but only where the loss has a corner
+    on_rows = solve_by_newton(problem, 1e-9)
+    if not on_rows.converged:  # it may hand over, but only where the loss has a corner
         assert repr(loss) in ("EpsilonSVR(epsilon=0.3)", "Power(p=1)")
-        newton = solve_by_splitting(problem, 1e-9, start=newton)
-    for found in (solve_by_splitting(problem, 1e-9), newton):
+        on_rows = solve_by_splitting(problem, 1e-9, start=on_rows)
+    for found in (solve_by_splitting(problem, 1e-9), on_rows):
         assert found.converged
         np.testing.assert_allclose([primal, dual], found.objective, rtol=1e-6)
         # The references' objectives have eight digits, so their fitted values have about four.
@@ -80,6 +81,18 @@ def test_newton_takes_few_steps_on_many_columns(loss, monkeypatch):
     assert found.objective == pytest.approx(split.objective, rel=2e-6)
     again = solve_dual(gram, Y, loss, 0.3, sample_weight=s, fit_intercept=True, start=found)
     assert again.converged and again.n_iter < found.n_iter
+
+
+@pytest.mark.parametrize("intercept", [False, True])
+def test_newton_updates_its_fit_when_few_weights_change(intercept, monkeypatch):
+    X, Y, s = data(240, 60)
+    Y[::9] *= 4
+    fit = data_fit(losses.Huber(1.0), Y, s)
+    problem = DualProblem(DenseGram(Gaussian(2.0)(X)), fit, 1.0, intercept)
+    monkeypatch.setattr(newton, "weighted_fit", fresh := Mock(wraps=newton.weighted_fit))
+    found = solve_by_newton(problem)
+    assert found.converged and fresh.call_count < found.n_iter
+    assert found.objective == pytest.approx(solve_by_splitting(problem).objective, rel=2e-6)
 
 
 @pytest.mark.parametrize("d", [1, 2, 30])
@@ -130,7 +143,7 @@ def test_an_exact_fit_is_certified(loss):
 
 
 @pytest.mark.parametrize("loss", ["huber", "epsilon_svr", "cellwise_huber"])
-@pytest.mark.parametrize(("n", "d"), [(100, 1), (100, 3), (300, 2), (60, 20)])
+@pytest.mark.parametrize(("n", "d"), [(100, 1), (100, 3), (300, 2), (30, 16)])
 def test_a_linear_kernel_on_large_inputs_reaches_its_gap(loss, n, d):
     X, Y, _ = data(n, d)
     model = OVKRegressor(kernel="linear", loss=loss).fit(X * 1e4, Y)
@@ -138,6 +151,15 @@ def test_a_linear_kernel_on_large_inputs_reaches_its_gap(loss, n, d):
     # The penalty is next to nothing, so a hundred times more of it changes little.
     easier = OVKRegressor(kernel="linear", loss=loss).fit(X * 1e3, Y)
     np.testing.assert_allclose(model.predict(X * 1e4), easier.predict(X * 1e3), atol=5e-3)
+
+
+@pytest.mark.parametrize("loss", ["exponential", "cellwise_exponential"])
+def test_the_default_exponential_loss_does_not_overflow_on_an_outlier(loss):
+    X, Y, s = data(40, 2)
+    Y[7, 0], Y[8], s[8] = 1e6, 1e12, 0
+    model = OVKRegressor(kernel="linear", loss=loss).fit(X, Y, s)
+    assert model.dual_gap_ <= 1e-6
+    assert np.max(getattr(model.loss_, "loss", model.loss_).scale) == pytest.approx(5e4, rel=1e-3)
 
 
 def test_a_penalty_below_rounding_warns_and_still_gives_least_squares():

@@ -95,6 +95,11 @@ def test_searches_and_pickles_and_leaves_the_matrix_alone(kind):
     assert_allclose(pickle.loads(pickle.dumps(search)).predict(X), search.predict(X))
 
 
+def test_the_covariance_of_too_many_outputs_is_refused_at_once():
+    with pytest.raises(ValueError, match=r"OutputCovariance on 500,000 outputs.*operator=None"):
+        OVKRegressor(operator=OutputCovariance()).fit(np.eye(3), np.eye(3, 500_000))
+
+
 @pytest.mark.parametrize("operator", [Separable(np.zeros((3, 3))), OutputCovariance()])
 def test_a_zero_operator_leaves_the_intercept(operator):
     X, Y, _, _ = draw(3)

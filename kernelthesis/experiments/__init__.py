@@ -16,6 +16,7 @@ from .gas_turbine import gas_turbine
 from .lip import lip
 from .panel import panel
 from .quantiles import quantiles
+from .raw_lip import raw_lip
 from .bibtex import bibtex
 from .tags import tags
 from .schools import schools
@@ -34,6 +35,7 @@ __all__ = [
     "lip",
     "panel",
     "quantiles",
+    "raw_lip",
     "means",
     "outliers",
     "metric",

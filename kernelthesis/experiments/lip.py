@@ -4,24 +4,21 @@
 
 # %% auto #0
 __all__ = ['N_REAL', 'REPEATED', 'THESIS_MODEL', 'KAPPAS', 'PUBLISHED', 'with_outliers', 'corrupted_lip', 'left_out_errors',
-           'errors_by_kappa', 'tuned_models', 'automatic_models', 'damaged_curves', 'damage_table', 'lip']
+           'errors_by_kappa', 'tuned_models', 'lip']
 
-# %% ../../nbs/5_experiments/23_lip.ipynb #b3ab8351
+# %% ../../nbs/5_experiments/23_lip.ipynb #a27a436e
 from typing import Any
 
 import numpy as np
 from matplotlib.figure import Figure
 from sklearn.base import clone
-from sklearn.cross_decomposition import PLSRegression
 from sklearn.dummy import DummyRegressor
 from sklearn.kernel_ridge import KernelRidge
-from sklearn.linear_model import RidgeCV
 from sklearn.model_selection import GridSearchCV, KFold, LeaveOneOut, cross_val_predict
 
 from ..datasets import load_lip
 from ..duality.functional import FunctionalRegressor
-from ..duality.functional_tuning import FunctionalRegressorCV
-from ..kernels import Gaussian, Integral, Laplacian
+from ..kernels import Integral, Laplacian
 from ..losses import Huber
 from ..plots.style import BLUE, GREEN, GREY, ORANGE, VERMILION, styled
 from ..plots.weights import plot_robust_weights
@@ -115,56 +112,6 @@ def _tuned_table(models: dict[str, Any], K: Array, real: Array, Y: Array, bar: A
         bar.update()
     return table
 
-# %% ../../nbs/5_experiments/23_lip.ipynb #069e0c08
-def automatic_models(random_state: int) -> dict[str, Any]:
-    """Return the mean curve, the two rivals and our default."""
-    folds, sizes = KFold(5, shuffle=True, random_state=random_state), [1, 2, 3, 4, 6, 8]
-    pls, scoring = PLSRegression(scale=False), "neg_mean_squared_error"
-    return {
-        "mean curve": DummyRegressor(),
-        "RidgeCV": RidgeCV(np.logspace(-3, 7, 31)),
-        "PLS": GridSearchCV(pls, {"n_components": sizes}, cv=folds, scoring=scoring),
-        "FunctionalRegressorCV()": FunctionalRegressorCV(),
-    }
-
-# %% ../../nbs/5_experiments/23_lip.ipynb #ca6d4348
-def damaged_curves(Y: Array, random_state: int) -> dict[str, Array]:
-    """Return copies of Y with each kind of damage."""
-    rng, (n, n_points) = np.random.default_rng(random_state), Y.shape
-    spiked = Y + (rng.random(Y.shape) < 0.05) * rng.choice([-10, 10], Y.shape) * Y.std()
-    scattered = rng.random(Y.shape) < 1 / 3
-    stretch = (np.arange(n_points) + rng.integers(n_points, size=(n, 1))) % n_points < n_points / 3
-    return {
-        "none": Y,
-        "spikes": spiked,
-        "a third removed, scattered": np.where(scattered, np.nan, Y),
-        "a third removed, in one stretch": np.where(stretch, np.nan, Y),
-        "spikes, and a third scattered": np.where(scattered, np.nan, spiked),
-    }
-
-
-def _interpolated(Y: Array) -> Array:
-    at, seen = np.arange(Y.shape[1]), ~np.isnan(Y)
-    return np.array([np.interp(at, at[kept], y[kept]) for y, kept in zip(Y, seen, strict=True)])
-
-
-def damage_table(X: Array, Y: Array, random_state: int) -> Table:
-    """Return each method's error on the true curves, after training on damaged ones."""
-    folds, table = KFold(4, shuffle=True, random_state=random_state), []
-
-    def error(loss: str, damaged: Array) -> float:
-        kernel = Gaussian().resolve(X)
-        model = FunctionalRegressorCV(kernel=kernel, loss=loss, basis="samples", missing="skip")
-        return float(np.mean((cross_val_predict(model, X, damaged, cv=folds) - Y) ** 2))
-
-    for name, damaged in damaged_curves(Y, random_state).items():
-        row = {"damage": name, "cell-wise Huber": error("cellwise_huber", damaged)}
-        row["row-wise Huber"] = error("huber", damaged)
-        if np.isnan(damaged).any():
-            row["interpolated, then row-wise Huber"] = error("huber", _interpolated(damaged))
-        table.append(row)
-    return table
-
 # %% ../../nbs/5_experiments/23_lip.ipynb #84d827da
 @styled
 def _draw(grid: Array, K: Array, Y: Array, kappas: Array, sweeps: dict[int, Array]) -> Figure:
@@ -185,7 +132,7 @@ def _draw(grid: Array, K: Array, Y: Array, kappas: Array, sweeps: dict[int, Arra
     plot_robust_weights(model, n_labels=0, ax=axes["weights"])
     return figure
 
-# %% ../../nbs/5_experiments/23_lip.ipynb #f2a12971
+# %% ../../nbs/5_experiments/23_lip.ipynb #43a47344
 def lip(*, quick: bool = False, random_state: int = 0, verbose: bool = False) -> Report:
     """Predict lip acceleration curves from muscle activity, despite four wrong curves.
 
@@ -194,7 +141,7 @@ def lip(*, quick: bool = False, random_state: int = 0, verbose: bool = False) ->
     quick : bool, default=False
         Try one basis and two thresholds, and tune nothing.
     random_state : int, default=0
-        Draws the folds and the damage.
+        Draws the folds.
     verbose : bool, default=False
         Whether to show a progress bar.
 
@@ -207,27 +154,15 @@ def lip(*, quick: bool = False, random_state: int = 0, verbose: bool = False) ->
     grid, K, Y = corrupted_lip()
     sizes, kappas = ([15], KAPPAS[[1, 5]]) if quick else (list(PUBLISHED), KAPPAS)
     models = {"mean curve": DummyRegressor()} if quick else tuned_models(random_state)
-    automatic = {} if quick else automatic_models(random_state)
-    sweeps, more = {}, {}
-    with progress(len(sizes) + len(models) + len(automatic), "lip", verbose) as bar:
+    sweeps = {}
+    with progress(len(sizes) + len(models), "lip", verbose) as bar:
         for m in sizes:
             sweeps[m] = errors_by_kappa(K, Y, m, kappas)
             bar.update()
         tuned = _tuned_table(models, K, K[:N_REAL, :N_REAL], Y, bar)
-        if automatic:
-            X = with_outliers()[1]
-            more = {
-                "Leave-one-out error from the raw inputs, tuned inside each fold": _tuned_table(
-                    automatic, X, X[:N_REAL], Y, bar
-                ),
-                "Error on the true curves, after training on damaged ones": damage_table(
-                    X[:N_REAL], Y[:N_REAL, ::8], random_state
-                ),
-            }
     thesis = [_thesis_row(m, errors, kappas) for m, errors in sweeps.items()]
     tables = {
         "Leave-one-out error, by the thesis's protocol": thesis,
         "Leave-one-out error with m = 15, tuned inside each fold": tuned,
-        **more,
     }
     return Report(tables, _draw(grid, K, Y, kappas, sweeps))

@@ -5,14 +5,15 @@
 # %% auto #0
 __all__ = ['Solver', 'Gram', 'bordered', 'DenseGram', 'SeparableGram', 'SumGram']
 
-# %% ../../nbs/0_foundations/07_gram.ipynb #94e11f4c
+# %% ../../nbs/0_foundations/07_gram.ipynb #c2259700
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Protocol
 
 import numpy as np
 from scipy.linalg import eigh
 
-from .._core.linalg import cholesky_solve, inner, matmul, shifted_cholesky
+from .._core.linalg import cholesky_solve, inner, matmul, panel_solver, shifted_cholesky
 from ..solution import Array
 
 # %% ../../nbs/0_foundations/07_gram.ipynb #d2d4b22f
@@ -47,7 +48,7 @@ def bordered(solve: Callable[[Array], Array], ones: Array | None) -> Solver:
 
     return solve_bordered
 
-# %% ../../nbs/0_foundations/07_gram.ipynb #ce5b73d6
+# %% ../../nbs/0_foundations/07_gram.ipynb #6e2051a3
 class DenseGram:
     """The operator W ↦ K W."""
 
@@ -56,18 +57,20 @@ class DenseGram:
         self.terms = [(K, None)]
 
     def product(self, W: Array) -> Array:
-        return matmul(self.K, W)
+        if W.shape[1] > 32:
+            return matmul(self.K, W)
+        return np.ascontiguousarray(matmul(W.T, self.K).T)  # BLAS is faster with the thin one first
 
     def factor(self, shift: Array, intercept: bool, exact: bool) -> Solver:
         rounding = float(np.finfo(np.float32).eps) * self.scale * len(self.K)
         safe = max(2 * rounding, 1e-20) < shift.min() and shift.max() < 1e20
         single = safe and not exact and len(shift) > 200  # a small matrix has nothing to gain
         L = shifted_cholesky(self.K, shift, np.float32 if single else np.float64)
+        substitute = panel_solver(L) if single else partial(cholesky_solve, L)
 
         def solve(B: Array) -> Array:
             size = float(np.abs(B).max()) or 1.0  # single precision has a narrow range too
-            W = cholesky_solve(L, (B / size).astype(L.dtype, copy=False))
-            return np.multiply(W, size, dtype=np.float64, order="C")
+            return np.multiply(substitute(B / size), size, dtype=np.float64, order="C")
 
         return bordered(solve, np.ones((len(shift), 1)) if intercept else None)
 
@@ -108,12 +111,12 @@ class SeparableGram:
 
         return solve
 
-# %% ../../nbs/0_foundations/07_gram.ipynb #18c9a4fa
+# %% ../../nbs/0_foundations/07_gram.ipynb #0e7a1d9a
 class SumGram:
     """The operator W ↦ Σ K W A, over pairs (K, A)."""
 
     def __init__(self, terms: Sequence[tuple[Array, Array]]) -> None:
-        self.terms = terms
+        self.terms, self.steps_taken = terms, 0
         trace = sum(np.trace(K) * np.trace(A) for K, A in terms) or 1.0
         K_bar, A_bar = np.zeros_like(terms[0][0]), np.zeros_like(terms[0][1])
         for K, A in terms:
@@ -128,17 +131,16 @@ class SumGram:
     def factor(self, shift: Array, intercept: bool, exact: bool) -> Solver:
         precondition = self.nearest.factor(shift, intercept, exact)
         reduction = 1e-22 if exact else 1e-6  # of the residual's squared norm
-        budget = 500
 
         def apply(W: Array) -> Array:
             return self.product(W) + shift[:, None] * W
 
         def solve(B: Array, total: Array) -> tuple[Array, Array]:
-            nonlocal budget
             W, b = precondition(np.zeros_like(B), total)
             residual, direction = B - apply(W) - b, np.zeros_like(B)
             previous, first = np.inf, None
-            for _ in range(budget):
+            for _ in range(500 if self.steps_taken < 2000 else 20):
+                self.steps_taken += 1
                 step, offset = precondition(residual, np.zeros_like(total))
                 residual, b = residual - offset, b + offset
                 size = inner(residual, step)
@@ -151,8 +153,6 @@ class SumGram:
                 W += size / curvature * direction
                 residual -= size / curvature * image
                 previous = size
-            else:
-                budget = 25
             return W, b
 
         return solve

@@ -17,7 +17,7 @@ from .cellwise import Cellwise, Pinball
 from .radial import EpsilonSVR, RadialLoss, as_radial_loss, largest_slope
 from ..solution import Array
 
-# %% ../../nbs/appendix/losses/03_data_fit.ipynb #7bc7c17a
+# %% ../../nbs/appendix/losses/03_data_fit.ipynb #44481778
 @dataclass(frozen=True)
 class _Groups:
     f: RadialLoss
@@ -56,6 +56,10 @@ class _Groups:
 
     def sizes(self, M: Array) -> Array:
         return np.abs(self.masked(M)) if self.by_cell else np.sqrt(self.dots(M, M))
+
+    @cached_property
+    def output_sizes(self) -> Array:
+        return self.sizes(self.V)
 
     def resized(self, M: Array, old: Array, new: Array) -> Array:
         return self.masked(M) * (new / np.where(old > 0, old, 1))
@@ -105,7 +109,7 @@ def is_quadratic(f: RadialLoss) -> bool:
         weights = f.slope(t) / t
     return bool(np.all(weights == weights[1, 0]) and weights[1, 0] > 0)
 
-# %% ../../nbs/appendix/losses/03_data_fit.ipynb #0fbea34f
+# %% ../../nbs/appendix/losses/03_data_fit.ipynb #d738b039
 class DataFit(_Groups):
     """A loss on some rows of outputs: all that a solver knows of it."""
 
@@ -113,7 +117,7 @@ class DataFit(_Groups):
         """Return each group's loss and its term of the gap, infinite where W is out of bounds."""
         t, p = self.sizes(R), self.sizes(W)
         with np.errstate(over="ignore", invalid="ignore"):
-            values, blur = self.value_at(t), 32 * EPS * (self.sizes(self.V) + t)
+            values, blur = self.value_at(t), 32 * EPS * (self.output_sizes + t)
             gaps = values + self.conjugate_at(p) - self.dots(W, R)
             gaps -= np.maximum(p * blur, values - self.value_at(np.maximum(t - blur, 0)))
         return values, np.where(np.isnan(gaps), np.inf, np.maximum(gaps, 0))
@@ -137,15 +141,17 @@ class DataFit(_Groups):
         if (np.abs(total) <= 8 * EPS * mass).all():
             return W
         shares = self.shares(W, np.abs(total).max() / mass.max())
-        W = W - shares * (total / np.maximum(shares.sum(axis=0), np.finfo(float).tiny))
-        return W / self.overshoot(W)
+        moved = shares * (-total / np.maximum(shares.sum(axis=0), np.finfo(float).tiny))
+        moved += W
+        moved /= self.overshoot(moved)
+        return moved
 
     def typical(self) -> Array:
         """Return the median size of the outputs that have a slope, for each column of groups.
 
         It is 0 throughout if none has, and the zero function is then optimal.
         """
-        t = self.sizes(self.V)
+        t = self.output_sizes
         with np.errstate(over="ignore"):
             sloped = (t > 0) & (self.slope_at(t) > 0)
         sizes = np.nan_to_num(weighted_median(np.where(sloped, t, np.nan), self.s[:, 0]))
@@ -167,7 +173,7 @@ class DataFit(_Groups):
         w = p / self.s / np.maximum((x - p) / step, 1e-9 * typical)
         return self.masked(w) if self.by_cell else w[:, 0]
 
-# %% ../../nbs/appendix/losses/03_data_fit.ipynb #78a95ebe
+# %% ../../nbs/appendix/losses/03_data_fit.ipynb #6668d11a
 @dataclass(frozen=True)
 class PinballFit(DataFit):
     tau: Any = 0.5
@@ -191,7 +197,7 @@ class PinballFit(DataFit):
 
     def gaps(self, W: Array, R: Array) -> tuple[Array, Array]:
         values, t = self.value(R), self.sizes(R)
-        gaps = values - W * R - 32 * EPS * self.s * self.c * (self.sizes(self.V) + t)
+        gaps = values - W * R - 32 * EPS * self.s * self.c * (self.output_sizes + t)
         inside = np.abs(W) * (1 - 16 * EPS) <= self.limits(W)
         return values, np.where(inside & ~np.isnan(gaps), np.maximum(gaps, 0), np.inf)
 

@@ -5,14 +5,14 @@
 # %% auto #0
 __all__ = ['as_loss', 'has_open_threshold', 'column_spreads', 'output_spread', 'resolve_loss']
 
-# %% ../../nbs/appendix/losses/02_defaults.ipynb #edac394e
+# %% ../../nbs/appendix/losses/02_defaults.ipynb #81141382
 from typing import Any
 
 import numpy as np
 
 from .._core.checks import check_choice
 from .._core.distances import median_distance
-from .._core.linalg import weighted_median
+from .._core.linalg import row_norms, weighted_median
 from .cellwise import Cellwise
 from .margin import MaxMargin
 from .radial import LOSS_NAMES, Loss, RadialLoss
@@ -56,7 +56,18 @@ def output_spread(loss: Any, V: Array, weights: Array, cell_weights: Array | Non
         V = np.where(np.isnan(V), weighted_median(V, weights), V)
     return median_distance(V, weights) or float(np.linalg.norm(V[0])) or 1.0
 
-# %% ../../nbs/appendix/losses/02_defaults.ipynb #c35686a7
+# %% ../../nbs/appendix/losses/02_defaults.ipynb #bb4c64ed
+def _widened(loss: Any, spread: Any, V: Array, weights: Array, cell_weights: Array | None) -> Any:
+    with np.errstate(over="ignore", invalid="ignore"):
+        if np.isfinite(loss.resolve(spread).value(np.atleast_1d(1e3 * spread))).all():
+            return spread
+    R = np.nan_to_num(V - weighted_median(V, weights))[weights > 0]
+    if isinstance(loss, Cellwise):
+        reach = np.abs(R).max(axis=0) / (1 if cell_weights is None else np.sqrt(cell_weights))
+        return np.maximum(spread, reach / 20)
+    return max(spread, float(row_norms(R).max()) / 20)
+
+
 def resolve_loss(
     loss: Any, V: Array, weights: Array, spread: Any = None, cell_weights: Array | None = None
 ) -> Any:
@@ -66,8 +77,9 @@ def resolve_loss(
     """
     loss = as_loss(loss)
     known = np.ndim(spread) == 1 if isinstance(loss, Cellwise) else bool(spread)
-    if not known and has_open_threshold(loss):
-        spread = output_spread(loss, V, weights, cell_weights)
+    if has_open_threshold(loss):
+        spread = spread if known else output_spread(loss, V, weights, cell_weights)
+        spread = _widened(loss, spread, V, weights, cell_weights)
     loss = loss.resolve(spread)
     wanted = 1 if isinstance(loss, RadialLoss) else V.shape[1]
     if loss.value(np.zeros(1)).size not in (1, wanted):  # an impossible parameter fails here too

@@ -220,7 +220,7 @@ class EpsilonSVR(_PiecewiseQuadratic):
     def _constants(self) -> tuple[float, Any, Any]:
         return 0.0, parameter(self, "epsilon", at_least=0), 1.0
 
-# %% ../../nbs/0_foundations/02_radial.ipynb #a4c79749
+# %% ../../nbs/0_foundations/02_radial.ipynb #8e14e8a8
 class Power(RadialLoss):
     """The loss tᵖ/p. With p = 1, the absolute loss, its best constant is the geometric median.
 
@@ -268,7 +268,8 @@ class Exponential(RadialLoss):
     Parameters
     ----------
     scale : float, optional
-        In the outputs' units. By default, the median distance between two outputs.
+        In the outputs' units. By default, the median distance between two outputs, or a twentieth
+        of the furthest one's distance from their median if that is more.
 
     Examples
     --------

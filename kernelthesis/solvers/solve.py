@@ -85,7 +85,7 @@ def rescued(problem: DualProblem, failed: Solution, tol: float, max_iter: int) -
     assert best is not None
     return replace(best, n_iter=failed.n_iter, history=failed.history)
 
-# %% ../../nbs/appendix/solvers/01_solve.ipynb #a635ecfb
+# %% ../../nbs/appendix/solvers/01_solve.ipynb #614f8c4c
 def rough_centre(V: Array, weights: Array) -> Array:
     """Return a point inside the bulk of the rows, at little cost."""
     some = slice(None, None, 1 + len(V) // 100)
@@ -126,6 +126,6 @@ def solve_dual(
     else:
         solution = solve_in_turns(problem, tol, max_iter, start, verbose)
     if not solution.converged and standing(problem, solution).strict_gap > 1e-4:
-        solution = rescued(problem, solution, tol, max_iter)
+        solution = rescued(problem, solution, tol, min(max_iter, 250))
     assert solution.intercept is not None
     return replace(solution, intercept=centre + solution.intercept)

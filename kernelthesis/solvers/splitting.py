@@ -4,11 +4,10 @@
 
 # %% auto #0
 __all__ = ['RELAXATION', 'CONDITION', 'PROBES', 'NEIGHBOURS', 'STEP_FLOOR', 'SATURATED', 'NUDGE', 'GAP_EVERY', 'STALLS',
-           'OVERFLOW_PATIENCE', 'by_row', 'largest_step', 'first_steps', 'informed_steps', 'curvature_steps', 'nudge',
-           'rounding_floor', 'refactoring_times', 'solve_by_splitting', 'starting_steps', 'adapted_steps',
-           'nudged_steps']
+           'PATIENCE', 'by_row', 'largest_step', 'first_steps', 'informed_steps', 'curvature_steps', 'nudge',
+           'rounding_floor', 'refactoring_times', 'solve_by_splitting']
 
-# %% ../../nbs/1_duality/02_splitting.ipynb #fb2274d3
+# %% ../../nbs/1_duality/02_splitting.ipynb #447c7f3c
 import numpy as np
 
 from .._core.anderson import Anderson
@@ -17,17 +16,15 @@ from kernelthesis._core.linalg import (
     cholesky_solve,
     inner,
     matmul,
-    row_norms,
     shifted_cholesky,
     weighted_median,
 )
 from ..features.gram import Solver
-from ..losses import RadialLoss, largest_slope
-from ..losses.data_fit import DataFit, is_quadratic
+from ..losses.data_fit import DataFit
 from ..solution import Array, Solution, progress
-from .problem import DualProblem, Progress, prox_norms, prox_rates
+from .problem import DualProblem, Progress
 
-# %% ../../nbs/1_duality/02_splitting.ipynb #43cfcfbd
+# %% ../../nbs/1_duality/02_splitting.ipynb #aa6ab977
 RELAXATION = 1.6  # η in (3)
 CONDITION = 1e11  # the largest σ·‖K‖/alpha that leaves the solve in (3) some digits
 
@@ -47,7 +44,7 @@ def largest_step(problem: DualProblem) -> float:
 def first_steps(problem: DualProblem) -> Array:
     """Return a step for each group, from the size of its output."""
     fit, typical = problem.fit, problem.typical[None]
-    t = np.maximum(fit.sizes(fit.V), typical)
+    t = np.maximum(fit.output_sizes, typical)
     with np.errstate(over="ignore"):
         weights = np.minimum(fit.slope_at(t) / t, fit.slope_at(typical) / typical)
     if fit.quadratic:
@@ -55,7 +52,7 @@ def first_steps(problem: DualProblem) -> Array:
     weights = np.where(weights > 0, weights, weights.max())  # a column inside its tube has none
     return np.minimum(weights, largest_step(problem))
 
-# %% ../../nbs/1_duality/02_splitting.ipynb #8941d586
+# %% ../../nbs/1_duality/02_splitting.ipynb #90804749
 PROBES, NEIGHBOURS = 16, 48
 
 
@@ -69,15 +66,15 @@ def informed_steps(problem: DualProblem) -> Array:
         problem.alpha / steps[:, 0],
         np.arange(PROBES) * n // PROBES,
     )
-    variances, left = np.zeros(PROBES), fit.V.copy()
+    variances, left = np.zeros(PROBES), fit.V[probes]
     for k, i in enumerate(probes):
         likeness = K[i] ** 2 / (K.diagonal() + shift) * (np.arange(n) != i)
         near = np.argpartition(-likeness, NEIGHBOURS)[:NEIGHBOURS]
         c = cholesky_solve(shifted_cholesky(K[np.ix_(near, near)], shift[near]), K[near, i, None]).T
         variances[k] = K[i, i] - c[0] @ K[i, near]
-        left[i] -= matmul(c, fit.V[near])[0]
-    t = np.maximum(fit.sizes(fit.V), problem.typical)
-    t *= min(np.median((fit.sizes(left) / t)[probes]), 1)
+        left[k] -= matmul(c, fit.V[near])[0]
+    t = np.maximum(fit.output_sizes, problem.typical)
+    t *= min(np.median(fit.sizes(left) / t[probes]), 1)
     tau = problem.alpha / max(np.median(variances), 1e-9 * problem.gram.scale, 1e-300)
     p = fit.prox_at(tau * t, np.full((n, 1), tau))
     weights = p / np.maximum(t - p / tau, 1e-3 * t + 1e-300)
@@ -143,10 +140,10 @@ def _starting_point(
     W, b = solve(problem.alpha * V, zeros)
     return 2 * W + steps * (fit.V - V), b / problem.alpha
 
-# %% ../../nbs/1_duality/02_splitting.ipynb #2815de70
+# %% ../../nbs/1_duality/02_splitting.ipynb #75d96696
 GAP_EVERY = 8  # steps
 STALLS = 6
-OVERFLOW_PATIENCE = 100  # steps without one finite objective
+PATIENCE = 60  # steps without a finite objective, or under a tiny penalty without a useful gap
 
 
 def solve_by_splitting(
@@ -167,7 +164,7 @@ def solve_by_splitting(
     mixer, history = Anderson(memory=10 if X.size < 1e6 else 3), []
     best = (Progress(*[np.inf] * 4), np.zeros_like(X), np.zeros_like(b))
     due, size, promising, earlier, adapted = 1, np.inf, np.inf, 1.0, False
-    stalls = 0
+    stalls, tiny_penalty = 0, steps.max() > largest / 100
     with progress(None, "splitting", verbose) as bar, np.errstate(all="ignore"):
         for iteration in range(1, max_iter + 1):
             Z = fit.prox(X, steps)
@@ -207,42 +204,8 @@ def solve_by_splitting(
             move -= since
             scaled = move / np.sqrt(steps)
             size = inner(scaled, scaled)
-            overflows = iteration >= OVERFLOW_PATIENCE and best[0].primal == np.inf
-            if overflows or stalls > STALLS or not np.isfinite(size):
+            lost = best[0].primal == np.inf or (tiny_penalty and best[0].strict_gap > 0.5)
+            if (lost and iteration >= PATIENCE) or stalls > STALLS or not np.isfinite(size):
                 break
             X, b = mixer.mix((X + RELAXATION * move, b0 + offset / alpha), scaled)
     return problem.certify(*best[1:], tol, history)
-
-# %% ../../nbs/1_duality/02_splitting.ipynb #e459bab8
-def starting_steps(loss: RadialLoss, norms: Array, typical: float) -> Array:
-    """Return a step for each row, per unit of sample weight, from the norm of its output."""
-    t = np.append(np.maximum(norms, typical), typical)
-    with np.errstate(over="ignore"):
-        weights = loss.slope(t) / t
-    return np.minimum(weights[:-1], weights[-1]) * (1.0 if is_quadratic(loss) else 1.5)
-
-
-def adapted_steps(
-    loss: RadialLoss, X: Array, steps: Array, s: Array, typical_weight: float
-) -> Array:
-    """Return steps that suit the current split (2). `typical_weight` sets their floor."""
-    x = np.maximum(row_norms(X), np.finfo(float).tiny ** 0.5)
-    pull = prox_norms(loss, x, steps, s)
-    weights = pull / np.maximum((x - pull) / steps, 1e-3 * pull / (s * typical_weight) + 1e-300)
-    # A row that pulls hard and still has a small weight is an outlier, and keeps that weight.
-    floor = 0.3 * s * typical_weight * (pull < 0.999 * s * largest_slope(loss))
-    weights = 1.5 * np.maximum(weights, floor)
-    rate = np.minimum(prox_rates(loss, x, steps, s), 1 - 1e-9)
-    curvature = steps * rate / (1 - rate)
-    # With one output there is no sideways direction, and the curvature is all that counts.
-    low, high = (1 / 3, 10) if X.shape[1] == 1 else (1, 3)
-    return np.clip(curvature, low * weights, high * weights)
-
-
-def nudged_steps(loss: RadialLoss, X: Array, steps: Array, s: Array) -> Array:
-    """Move each step towards the curvature that its row feels in the split (2)."""
-    x = np.maximum(row_norms(X), 1e-150)
-    rates = np.minimum([prox_rates(loss, x, steps, s), prox_norms(loss, x, steps, s) / x], 0.99)
-    along, sideways = rates / (1 - rates)  # the two curvatures, in units of the present step
-    ideal = along if X.shape[1] == 1 else np.clip(along, sideways / 3, 10 * sideways)
-    return steps * np.clip(ideal, 1 / 3, 3)
