@@ -5,10 +5,10 @@
 # %% auto #0
 __all__ = ['EPS', 'ON_THREADS', 'matmul', 'slices', 'mirror', 'outer_gram', 'inner', 'row_dots', 'row_norms', 'weighted_median',
            'cholesky', 'shifted_cholesky', 'triangular_solve', 'triangular_product', 'cholesky_solve',
-           'cholesky_inverse', 'pivoted_root', 'batches']
+           'cholesky_inverse', 'panel_solver', 'pivoted_root', 'batches']
 
-# %% ../../nbs/appendix/core/01_linalg.ipynb #d408217f
-from collections.abc import Iterator
+# %% ../../nbs/appendix/core/01_linalg.ipynb #ac7c9bb6
+from collections.abc import Callable, Iterator
 from contextvars import ContextVar
 from typing import Any
 
@@ -121,6 +121,29 @@ def cholesky_solve(L: Array, B: Array) -> Array:
 def cholesky_inverse(L: Array) -> Array:
     """Overwrite L with the inverse of L @ L.T."""
     return mirror(get_lapack_funcs("potri", (L,))(L.T, lower=False, overwrite_c=True)[0].T)
+
+# %% ../../nbs/appendix/core/01_linalg.ipynb #3dc1c24b
+def panel_solver(L: Array) -> Callable[[Array], Array]:
+    """Return `cholesky_solve` for a factor that will be used many times."""
+    gemm, trtri = get_blas_funcs("gemm", (L,)), get_lapack_funcs("trtri", (L,))
+    panels = [
+        (rows, L[rows, : rows.start].copy().T, trtri(np.tril(L[rows, rows]), lower=True)[0])
+        for rows in slices(len(L), 64)
+    ]
+
+    def solve(B: Array) -> Array:
+        X = np.array(B, gemm.dtype, order="C").T  # BLAS updates runs of its columns in place
+        for rows, panel, inverse in panels:
+            if panel.size:
+                gemm(-1.0, X[:, : rows.start], panel, 1.0, X[:, rows], overwrite_c=True)
+            X[:, rows] = gemm(1.0, X[:, rows], inverse, trans_b=True)
+        for rows, panel, inverse in reversed(panels):
+            X[:, rows] = gemm(1.0, X[:, rows], inverse)
+            if panel.size:
+                gemm(-1.0, X[:, rows], panel, 1.0, X[:, : rows.start], 0, 1, overwrite_c=True)
+        return X.T
+
+    return solve
 
 # %% ../../nbs/appendix/core/01_linalg.ipynb #61bd1bc5
 def pivoted_root(G: Array, tol: float | None = None) -> tuple[Array, Indices]:
