@@ -2688,6 +2688,8 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                                                                         'kernelthesis/selection/metric.py')},
             'kernelthesis.selection.outliers': { 'kernelthesis.selection.outliers._among_neighbours': ( '1_duality/outliers.html#_among_neighbours',
                                                                                                         'kernelthesis/selection/outliers.py'),
+                                                 'kernelthesis.selection.outliers._convicted': ( '1_duality/outliers.html#_convicted',
+                                                                                                 'kernelthesis/selection/outliers.py'),
                                                  'kernelthesis.selection.outliers._other_residuals': ( '1_duality/outliers.html#_other_residuals',
                                                                                                        'kernelthesis/selection/outliers.py'),
                                                  'kernelthesis.selection.outliers.explain': ( '1_duality/outliers.html#explain',

@@ -63,6 +63,35 @@ def fitted_models():
             X,
             curves,
         ),
+        ("automatic", kt.AutoKernelRegressor(), X, np.exp(2 * Y)),
+        ("automatic_landmarks", kt.AutoKernelRegressor(landmarks=8), X, y),
+        (
+            "quantiles",
+            kt.KernelQuantileRegressor(kernel=kernels.Matern(gamma=[1, 0.5, 0.1]), alpha=0.3),
+            X,
+            y,
+        ),
+        (
+            "cellwise",
+            kt.OVKRegressor(loss="cellwise_huber", missing="skip"),
+            X,
+            np.where(Y > 0.8, np.nan, Y),
+        ),
+        ("iokr_cv", kt.IOKRCV(), X, (Y > 0).astype(int)),
+        ("iokr_rank", kt.IOKR(output_kernel=kernels.Spectrum(2), rank=2), X, words),
+        (
+            "hybrid",
+            kt.OutputKernelRegressor(kt.OVKRegressor(), output_kernel=kernels.Spectrum(2)),
+            X,
+            words,
+        ),
+        (
+            "features",
+            kt.KernelFeatures(kernel=kernels.Spectrum(2), landmarks=3, **seed),
+            words,
+            None,
+        ),
+        ("mom_kernel", kt.MoMRegressor(kernel="rbf", landmarks=3, **seed), X, y),
         ("functional_cv", kt.FunctionalRegressorCV(), X, curves),
         ("autoencoder", kt.KernelAutoencoder(), X, None),
         (
@@ -131,6 +160,23 @@ def special_uses():
         codes = model.fit(data).transform(data[:4])
         calls = [("inverse_transform", (codes,), {}), ("score", (data,), {})]
         yield f"inverse_{name}", model, calls
+
+    days = np.datetime_as_string(np.datetime64("2020-01-01") + np.arange(30))
+    table = frame.assign(
+        a=frame["a"].where(X[:, 1] < 1), town=np.where(X[:, 2] > 0, "Pau", "Nice"), day=days
+    )
+    for name, model, inputs, outputs in [
+        ("automatic", kt.AutoKernelRegressor(), table, named_Y),
+        ("tuned", kt.OVKRegressorCV(), X, Y),
+        ("curves", kt.FunctionalRegressorCV(loss="squared"), X, curves),
+    ]:
+        calls = [("predict_interval", (inputs[:4],), {"coverage": 0.8})]
+        yield f"intervals_{name}", model.fit(inputs, outputs), calls
+    model = kt.KernelQuantileRegressor(alpha=0.3).fit(X, Y[:, 0])
+    yield "new_levels", model, [("predict", (X[:4], [0.01, 0.3]), {})]
+    raked = kt.calibrate(table[["town", "b"]], margins={"town": {"Pau": 3, "Nice": 7}, "b": 0.1})
+    calls = [("mean", (Y,), {}), ("quantile", (Y[:, 0], 0.5), {}), ("regression", (X, Y[:, 0]), {})]
+    yield "calibrate_result", raked, calls
 
     bias = np.column_stack([np.ones(30), np.exp(X[:, 0])])
     yield "debias_result", kt.debias(bias, np.arange(30) % 2), [("mean", (Y,), {})]

@@ -5,6 +5,7 @@ import pandas as pd
 import polars as pl
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from sklearn.datasets import load_diabetes
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from kernelthesis import AutoKernelRegressor, OVKRegressorCV
@@ -144,6 +145,21 @@ def test_honest_outputs_are_left_alone(kind):
     X = rng.normal(size=(400, 2))
     y = HONEST[kind](0.8 * X[:, 0], rng).astype(float)
     assert not screen_cells(X, y[:, None], np.ones(400), "auto")[0].any()
+
+
+@pytest.mark.parametrize("step", [300, 150, 60])
+def test_a_digit_too_many_is_found_in_a_real_table(step):
+    X, y = load_diabetes(return_X_y=True, scaled=False)
+    y[:300:step] *= 10
+    rejected = screen_cells(X[:300], y[:300, None], np.ones(300), "auto")[0]
+    assert_array_equal(np.flatnonzero(rejected), np.arange(0, 300, step))
+
+
+def test_a_huge_code_does_not_hide_a_typing_error():
+    X, y = load_diabetes(return_X_y=True, scaled=False)
+    y[:3], y[3] = 1e9, 10 * y[3]
+    rejected = screen_cells(X[:300], y[:300, None], np.ones(300), "auto")[0]
+    assert np.flatnonzero(rejected).tolist() == [0, 1, 2, 3]
 
 
 @pytest.mark.parametrize("intruder", [-999, 7.3])

@@ -58,16 +58,22 @@ def _landmarks(model: Any, place: Indices, n_rows: int) -> Indices | None:
     check_floats(10 * len(rows) ** 2, f"A fit with {len(rows):,} landmarks", "Take fewer landmarks")
     return rows
 
-# %% ../../nbs/1_duality/18_automatic.ipynb #13c64041
-def importances(members: list[dict[str, Any]], X: Array, owners: Indices, n_columns: int) -> Array:
-    """Return the share of each of the user's columns, for encoded rows X."""
-    total = np.zeros(X.shape[1])
-    for member in members:
-        variances = member_inputs(member, X).var(axis=0)
-        total += member["shares"].sum() * variances / (variances.sum() or 1)
-    return np.bincount(owners, total[: len(owners)], n_columns) / (total.sum() or 1)
+# %% ../../nbs/1_duality/18_automatic.ipynb #d5cc9bc3
+def importances(
+    members: list[dict[str, Any]], X: Array, owners: Indices, n_columns: int, n_outputs: int
+) -> Array:
+    """Return the share of each of the user's columns, for encoded rows X in a random order."""
+    plain, changes = predict_blend(members, X, n_outputs), np.zeros((n_columns, n_outputs))
+    unit = np.where(np.ptp(plain, axis=0) > 0, np.ptp(plain, axis=0), np.inf)
+    for column in np.unique(owners):
+        shuffled = np.where(owners == column, np.roll(X, 1, axis=0), X)
+        changes[column] = np.mean(
+            ((predict_blend(members, shuffled, n_outputs) - plain) / unit) ** 2, axis=0
+        )
+    shares = (changes / np.maximum(changes.sum(axis=0), np.finfo(float).tiny)).sum(axis=1)
+    return shares / (shares.sum() or 1)
 
-# %% ../../nbs/1_duality/18_automatic.ipynb #f129cbca
+# %% ../../nbs/1_duality/18_automatic.ipynb #97095e15
 @estimator
 class AutoKernelRegressor(RegressorMixin, BaseEstimator):
     """Kernel regression on a table as it is, with nothing to tune, and with prediction intervals.
@@ -99,7 +105,8 @@ class AutoKernelRegressor(RegressorMixin, BaseEstimator):
     Attributes
     ----------
     feature_importances_ : ndarray of shape (n_features,)
-        Each column's share of the learned metric, in the order of `feature_names_in_`.
+        How much shuffling each column moves the predictions, as shares, in the order of
+        `feature_names_in_`. It is computed when asked for.
     outlier_cells_ : boolean ndarray shaped like y
         The cells that were rejected as corrupted.
     loo_predictions_ : ndarray shaped like y
@@ -142,7 +149,7 @@ class AutoKernelRegressor(RegressorMixin, BaseEstimator):
         refuse_dask(type(self).__name__, X, y, sample_weight)
         robust, names = check_choice("robust", self.robust, ("auto", True, False)), column_names(y)
         settings, y = Settings.of(self), check_targets(y, type(self).__name__, self.missing)
-        check_lengths(np.asarray((columns := split_columns(X))[0]), y)
+        check_lengths(np.asarray(split_columns(X)[0]), y)
         validate_data(self, X, skip_check_array=True)
         Y, weights = y.reshape(len(y), -1), observed_weights(y, sample_weight, names)
         table, encoded = fit_table(X, weights)
@@ -164,11 +171,18 @@ class AutoKernelRegressor(RegressorMixin, BaseEstimator):
             loo[unused] = predict_blend(members, encoded[unused], Y.shape[1], self.n_jobs)
         self._table, self._members, self._output_names = table, members, names
         self._intervals = _calibrate(members, X, Y, s, held_out)
-        self.feature_importances_ = importances(members, X, table["owners"], len(columns))
+        few = int(np.clip(2e6 / X.shape[1] ** 2, 30, 300))  # a wide table has many to shuffle
+        self._sample = X[np.random.default_rng(0).permutation(len(X))[:few]]
         self.outlier_cells_ = (rejected[place] & (place >= 0)[:, None]).reshape(y.shape)
         self.loo_predictions_, self.dual_gap_ = loo.reshape(y.shape), max(m["gap"] for m in members)
         self.landmark_indices_ = None if settings.landmarks is None else rows[settings.landmarks]
         return self
+
+    @property
+    def feature_importances_(self) -> Array:
+        check_is_fitted(self)
+        sizes = self.n_features_in_, self.loo_predictions_[0].size
+        return importances(self._members, self._sample, self._table["owners"], *sizes)
 
     def _predict(self, X: Any) -> tuple[Array, Array]:
         check_is_fitted(self)

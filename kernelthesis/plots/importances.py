@@ -16,7 +16,7 @@ from sklearn.utils.validation import check_is_fitted
 from .._core.checks import check_count
 from .style import styled
 
-# %% ../../nbs/appendix/plots/35_importances.ipynb #9e460f0d
+# %% ../../nbs/appendix/plots/35_importances.ipynb #3fb9ec54
 @styled
 def plot_importances(model: Any, *, top: int = 15, ax: Axes | None = None) -> Axes:
     """Draw an `AutoKernelRegressor`'s `feature_importances_` as bars.
@@ -48,5 +48,5 @@ def plot_importances(model: Any, *, top: int = 15, ax: Axes | None = None) -> Ax
     order = np.argsort(shares, kind="stable")[-check_count("top", top) :]
     ax = plt.figure().subplots() if ax is None else ax
     ax.barh(range(len(order)), shares[order], tick_label=[names[j] for j in order])
-    ax.set(xlabel="share of the learned metric")
+    ax.set(xlabel="importance")
     return ax

@@ -110,7 +110,7 @@ def explain(
     honest, corrupted = log_densities(fits[0].x, *data)
     return -fits[1].fun, -fits[0].fun, corrupted - honest
 
-# %% ../../nbs/1_duality/17_outliers.ipynb #e8e87cff
+# %% ../../nbs/1_duality/17_outliers.ipynb #e2990541
 def on_the_steps(values: Array, mass: Array, counts: Any) -> tuple[float, Any, Any]:
     """Return the step between sorted values, or 0, and which values are honest and which broken."""
     common, honest = (mass > 0.02) & (counts > 2), np.zeros(len(values), dtype=bool)
@@ -128,27 +128,42 @@ def on_the_steps(values: Array, mass: Array, counts: Any) -> tuple[float, Any, A
     return step, honest | ~beyond, broken
 
 
+def _convicted(
+    y: Array, m: Array, others: Array, s: Array, step: float, suspects: Any, certain: bool
+) -> Any:
+    """Return the suspects that the comparison of likelihoods rejects."""
+    deviations = np.abs(y - m - weighted_median(y - m, s))
+    suspects = suspects & (deviations > 2.5 * 1.4826 * weighted_median(deviations, s))
+    if not suspects.any():
+        return suspects
+    offsets = 0.0, 0.3 * float(weighted_median(y, s)) + step
+    honest, mixed, odds = zip(
+        *(explain(y, m, others, s / s.mean(), step, c) for c in offsets), strict=True
+    )
+    suspects &= odds[int(np.argmax(mixed))] > 0
+    sizes = np.append(deviations[~suspects].max(), np.sort(deviations[suspects]))
+    nearness = sizes[:-1] / sizes[1:]
+    price = 2 * np.log(min(len(y), 3000)) * nearness[:1].min(initial=1)
+    if not certain and max(mixed) - max(honest) <= price:
+        return np.zeros_like(suspects)
+    if nearness.min(initial=1) < 0.5:
+        suspects &= deviations >= sizes[1 + nearness.argmin()]
+        suspects[~suspects] = judge_column(*(v[~suspects] for v in (y, m, others, s)), certain)
+    return suspects
+
+
 def judge_column(y: Array, m: Array, others: Array, s: Array, certain: bool) -> Any:
     """Return which cells to reject. `certain` skips the comparison of likelihoods."""
     values, position, counts = np.unique(y, return_inverse=True, return_counts=True)
     mass = np.bincount(position, s) / s.sum()
     step, stepped, broken = on_the_steps(values, mass, counts)
     rejected, judged = broken[position], (mass[position] < 0.5) & ~broken[position]
-    if judged.sum() < 12 or not (span := np.ptp(y[judged])):
-        return rejected
-    y, m = ((v[judged] - y[judged].min()) / span for v in (y, m))
-    others, s = others[judged], s[judged] / s[judged].mean()
-    deviations = np.abs(y - m - weighted_median(y - m, s))
-    suspects = (deviations > 2.5 * 1.4826 * weighted_median(deviations, s)) & ~stepped[
-        position[judged]
-    ]
-    if suspects.any():
-        offsets = 0.0, 0.3 * float(weighted_median(y, s)) + step / span
-        honest, mixed, odds = zip(
-            *(explain(y, m, others, s, step / span, c) for c in offsets), strict=True
+    if judged.sum() >= 12 and (span := np.ptp(y[judged])):
+        y, m = ((v[judged] - y[judged].min()) / span for v in (y, m))
+        suspects = ~stepped[position[judged]]
+        rejected[judged] = _convicted(
+            y, m, others[judged], s[judged], step / span, suspects, certain
         )
-        if certain or max(mixed) - max(honest) > 2 * np.log(min(len(y), 3000)):
-            rejected[judged] = suspects & (odds[int(np.argmax(mixed))] > 0)
     return rejected
 
 # %% ../../nbs/1_duality/17_outliers.ipynb #23811043
