@@ -36,10 +36,11 @@ benchmark: $(VENV)/tools  ## Time the package against its peers
 	$(BIN)/kernelthesis benchmark
 
 # nbdev's cache would keep an old API page when only a docstring has changed.
+# With several workers, Quarto would compile the theme again for each page.
 docs: quarto nbs/katex $(VENV)/tools  ## Build the site into _docs/
 	rm -rf _proc
 	cat nbs/_bib/*.bib > nbs/references.bib
-	PYTHONPATH=.:nbs/_book $(BIN)/nbdev-docs
+	PYTHONPATH=.:nbs/_book $(BIN)/nbdev-docs --n-workers 1
 	$(BIN)/python nbs/_book/finish.py
 	@echo "To read the site: $(PYTHON) -m http.server --bind localhost --directory _docs"
 

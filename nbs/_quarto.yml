@@ -38,6 +38,7 @@ website:
         contents:
           - {section: Core, contents: appendix/core/*.ipynb}
           - {section: Kernels, contents: appendix/kernels/*.ipynb}
+          - {section: Losses, contents: appendix/losses/*.ipynb}
           - {section: Outputs, contents: appendix/features/*.ipynb}
           - {section: Solvers, contents: appendix/solvers/*.ipynb}
           - {section: Models, contents: appendix/model/*.ipynb}

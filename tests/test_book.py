@@ -39,6 +39,10 @@ def found(pattern, names=BOOK):
     return [(name, match) for name in names for match in re.findall(pattern, prose(name))]
 
 
+def assert_none(faults):
+    assert not faults, "\n".join(map(str, faults))
+
+
 def test_every_figure_has_alt_text():
     bare = [
         name
@@ -47,7 +51,7 @@ def test_every_figure_has_alt_text():
         if any("image/png" in output.get("data", {}) for output in cell.get("outputs", []))
         and "#| fig-alt:" not in "".join(cell["source"])
     ]
-    assert bare == []
+    assert_none(bare)
 
 
 def test_every_notebook_was_run_before_it_was_stored():
@@ -59,7 +63,7 @@ def test_every_notebook_was_run_before_it_was_stored():
         if re.search(r"(?m)^(print\(|#\| fig-alt)", "".join(cell["source"]))
         and cell.get("outputs") == []
     }
-    assert sorted(silent) == []
+    assert_none(sorted(silent))
 
 
 def test_every_chapter_has_a_solution_that_checks_itself():
@@ -67,7 +71,7 @@ def test_every_chapter_has_a_solution_that_checks_itself():
         codes = sources(name, "code")
         return any('code-summary: "Solution"' in code and "assert" in code for code in codes)
 
-    assert [name for name in CHAPTERS if not solved(name)] == []
+    assert_none([name for name in CHAPTERS if not solved(name)])
 
 
 def test_no_exercise_is_set_twice():
@@ -84,26 +88,26 @@ def test_no_exercise_is_set_twice():
         for (first, a), (second, b) in combinations(exercises, 2)
         if len({*a} & {*b}) > len({*a}) / 2 and SequenceMatcher(None, a, b).ratio() > 0.7
     ]
-    assert twins == []
+    assert_none(twins)
 
 
 def test_the_prose_has_no_private_words():
-    ordinary = r"(?<!power )(?<!Morgan )(?<!spectral )"
-    words = rf"(?i){ordinary}\b(?:pull(?:s|ed|ing)?|laws?(?! of large)|radius|radii|wild|shunned)\b"
-    assert found(words + ".{0,30}") == []
+    words = r"(?i)\b(?:pull(?:s|ed|ing)?|laws?(?! of (?:large|total))|radius|radii|wild|shunned)\b"
+    # A fingerprint's radius is the chemists' own word.
+    assert_none(found(words + ".{0,30}", BOOK.keys() - {"2_autoencoders/10_chem.ipynb"}))
 
 
 def test_every_statement_says_whether_it_is_proved_or_cited():
     statements = found(r"\*\*((?:Theorem|Proposition|Lemma|Corollary)\b[^*]*)\*\*")
     assert statements
-    assert [pair for pair in statements if not re.search("proved here|cited", pair[1])] == []
+    assert_none([pair for pair in statements if not re.search("proved here|cited", pair[1])])
 
 
 def test_every_citation_has_one_entry():
-    assert [key for key, count in KEYS.items() if count > 1] == []
+    assert_none([key for key, count in KEYS.items() if count > 1])
     cited = found(r"(?<![\w\"])@(?!eq-|fig-|tbl-|sec-)(\w+)")
     assert cited
-    assert [(name, key) for name, key in cited if key not in KEYS] == []
+    assert_none([(name, key) for name, key in cited if key not in KEYS])
 
 
 def test_every_link_to_a_notebook_resolves():
@@ -119,17 +123,17 @@ def test_every_link_to_a_notebook_resolves():
         generated = path.match(pages.API_PAGE.lstrip("/"))  # test_site.py checks its anchors
         if not path.exists() or (anchor and not generated and anchor not in anchors(path)):
             broken.append((name, target, anchor))
-    assert broken == []
+    assert_none(broken)
 
 
 def test_no_two_notebooks_share_a_page():
-    assert [page for page, count in Counter(map(finish.page_of, BOOK)).items() if count > 1] == []
+    assert_none([page for page, count in Counter(map(finish.page_of, BOOK)).items() if count > 1])
 
 
 def test_every_folder_is_in_the_sidebar():
     sidebar = (NBS / "_quarto.yml").read_text(encoding="utf-8")
     listed = {name for name in BOOK if name in sidebar or f"{Path(name).parent}/*" in sidebar}
-    assert BOOK.keys() - listed == set()
+    assert_none(sorted(BOOK.keys() - listed))
 
 
 @pytest.mark.parametrize("experiment", pages.PUBLISHED.findall(prose("guide/60_thesis.ipynb")))

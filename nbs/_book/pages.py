@@ -109,8 +109,10 @@ class LinkNotebook(Processor):
     def begin(self) -> None:
         path = Path(self.nb.path_).resolve().relative_to(NBS)
         up = "../" * len(path.parent.parts)
+        # Unless told not to, Quarto looks for a page to put in the place of a link to a notebook.
         links = (
-            f'<p class="downloads">Download <a href="{up}notebooks/{path.as_posix()}" download>'
-            f'this notebook</a> or <a href="{up}kernelthesis.zip" download>the whole source</a></p>'
+            f'<p class="downloads">Download <a href="{up}notebooks/{path.as_posix()}" download '
+            'data-noresolveinput="true">this notebook</a> or '
+            f'<a href="{up}kernelthesis.zip" download>the whole source</a></p>'
         )
         self.nb.cells.insert(1, mk_cell(f"```{{=html}}\n{links}\n```", "markdown"))
