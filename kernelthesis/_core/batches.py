@@ -130,7 +130,7 @@ def _in_order(function: Callable[[int], Any], count: int, n_jobs: int | None) ->
         finally:
             pool.shutdown(cancel_futures=True)
 
-# %% ../../nbs/appendix/core/08_batches.ipynb #526e07a5
+# %% ../../nbs/appendix/core/08_batches.ipynb #b4f11a61
 class Batches:
     """Aligned arrays that this process can read, in batches of `size` rows from row `first`."""
 
@@ -170,7 +170,7 @@ def batch_size(n_basis: int, n_outputs: int) -> int:
     # Past 32 MB, the C library takes fresh pages from the system for every array.
     room = get_config()["working_memory"] * 2**20 / 8
     values, cells = min(3.6e6, room / 2), min(2**20, room / 32)
-    return int(np.clip(min(values / n_basis, cells / n_outputs), 512, 2**14))
+    return int(np.clip(min(values / max(n_basis, 1), cells / n_outputs), 512, 2**14))
 
 
 def _cut(first: int, n_rows: int, size: int) -> list[slice]:

@@ -114,7 +114,7 @@ def _with_norms(A: Array, centre: Array, gamma: Any, column: int) -> Array:
 def _rounding(n_terms: float) -> float:
     return EPS * (3 + np.sqrt(n_terms))
 
-# %% ../../nbs/appendix/core/02_distances.ipynb #21222466
+# %% ../../nbs/appendix/core/02_distances.ipynb #30b7e4a2
 def _sparse_exponents(A: Rows, B: Rows | None, gamma: Any) -> Array:
     """Return -r² for all pairs of rows."""
     left, right = (sparse.csc_array(X) for X in (A, A if B is None else B))
@@ -129,8 +129,8 @@ def _sparse_exponents(A: Rows, B: Rows | None, gamma: Any) -> Array:
         np.fill_diagonal(exponent, 0)
     for j in np.flatnonzero(far):
         a, b = left[:, [j]].toarray().ravel(), right[:, [j]].toarray().ravel()
-        for rows in np.array_split(np.flatnonzero(a), 1 + len(a) // 256):
-            exponent[rows] -= gammas[j] * np.subtract.outer(a[rows], b) ** 2
+        for some in np.array_split(np.flatnonzero(a), 1 + len(a) // 256):
+            exponent[some] -= gammas[j] * np.subtract.outer(a[some], b) ** 2
         exponent[np.ix_(a == 0, b != 0)] -= gammas[j] * b[b != 0] ** 2
     return exponent
 

@@ -173,7 +173,7 @@ class DataFit(_Groups):
         w = p / self.s / np.maximum((x - p) / step, 1e-9 * typical)
         return self.masked(w) if self.by_cell else w[:, 0]
 
-# %% ../../nbs/appendix/losses/03_data_fit.ipynb #6668d11a
+# %% ../../nbs/appendix/losses/03_data_fit.ipynb #dcea926d
 @dataclass(frozen=True)
 class PinballFit(DataFit):
     tau: Any = 0.5
@@ -189,7 +189,7 @@ class PinballFit(DataFit):
         return self.masked(np.clip(X, force * (self.tau - 1), force * self.tau))
 
     def rates(self, X: Array, steps: Array) -> tuple[Array, Array]:
-        inside = 1.0 * (np.abs(X) < self.limits(X))
+        inside = (np.abs(X) < self.limits(X)).astype(np.float64)
         return inside, inside
 
     def limits(self, W: Array) -> Array:
