@@ -71,6 +71,8 @@ CASES = {
     "KernelAutoencoder": (kt.KernelAutoencoder(), "number"),
     "DeepIOKR": (kt.DeepIOKR(hidden_sizes=(2,)), "vector"),
     "MoMRegressor": (kt.MoMRegressor(n_blocks=3, **SEED), "number"),
+    "MoMRegressor-kernel": (kt.MoMRegressor(kernel="rbf", **SEED), "vector"),
+    "MoMClassifier-landmarks": (kt.MoMClassifier(kernel="rbf", landmarks=8, **SEED), "label"),
     "MoMClassifier": (kt.MoMClassifier(n_blocks=3, **SEED), "label"),
     "MoMMetricLearner": (kt.MoMMetricLearner(n_blocks=3, **SEED), "label"),
     "MoMRanker": (kt.MoMRanker(n_blocks=3, **SEED), "number"),

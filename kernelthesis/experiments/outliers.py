@@ -97,10 +97,10 @@ def _draw(errors: dict[str, dict[str, list[float]]]) -> Figure:
     figure.legend(loc="outside upper center", ncols=4)
     return figure
 
-# %% ../../nbs/5_experiments/31_outliers.ipynb #2a8affe2
+# %% ../../nbs/5_experiments/31_outliers.ipynb #192b1b4c
 def outliers(*, quick: bool = False, random_state: int = 0, verbose: bool = False) -> Report:
     """Compare robust linear regressions on leverage points, wrong targets and clean data."""
-    shape, n_repeats = ((1000, 5), 1) if quick else ((10_000, 20), 3)
+    shape, n_repeats = ((1000, 5), 1) if quick else ((10_000, 20), 2)
     errors: dict[str, dict[str, list[float]]] = {}
     blocks: dict[str, list[int]] = {scenario: [] for scenario in SCENARIOS}
     with progress(n_repeats * len(SCENARIOS), "outliers", verbose) as bar:
