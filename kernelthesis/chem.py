@@ -83,7 +83,7 @@ def _all_bits(molecules: Any, radius: int, n_bits: int, name: str) -> list[Any]:
             ) from None
     return found
 
-# %% ../nbs/2_autoencoders/10_chem.ipynb #562f73ac
+# %% ../nbs/2_autoencoders/10_chem.ipynb #8c8ca9ad
 def fingerprints(
     molecules: Any, *, radius: int = 2, n_bits: int = 2048, counts: bool = False
 ) -> sparse.csr_array:
@@ -114,6 +114,7 @@ def fingerprints(
 
     Examples
     --------
+    >>> from kernelthesis.chem import fingerprints
     >>> X = fingerprints(["CCO", "c1ccccc1"])
     >>> X.shape, X.sum(axis=1)
     ((2, 2048), array([6., 3.]))
@@ -124,7 +125,7 @@ def fingerprints(
     values = found if check_choice("counts", counts, (True, False)) else found > 0
     return sparse.csr_array((values.astype(float), columns, starts), shape=(len(bits), n_bits))
 
-# %% ../nbs/2_autoencoders/10_chem.ipynb #e0b65b28
+# %% ../nbs/2_autoencoders/10_chem.ipynb #e59d7f03
 class Morgan(Kernel):
     """The Tanimoto kernel on molecules' Morgan fingerprints. Needs the `chem` extra.
 
@@ -143,6 +144,7 @@ class Morgan(Kernel):
 
     Examples
     --------
+    >>> from kernelthesis.chem import Morgan
     >>> Morgan()(["CCO"], ["OCC", "CCCO", "c1ccccc1"]).round(2)
     array([[1.  , 0.56, 0.  ]])
 

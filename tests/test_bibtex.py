@@ -6,7 +6,7 @@ from sklearn.preprocessing import normalize
 from kernelthesis import IOKRCV
 from kernelthesis.benchmarks import structured
 from kernelthesis.datasets import load_yeast
-from kernelthesis.experiments import bibtex
+from kernelthesis.experiments import bibtex, hybrid, tags
 from kernelthesis.experiments.bibtex import published_model, row_f1, standardised_bibtex
 from kernelthesis.experiments.tags import first_rows, rank_table
 from kernelthesis.kernels import Gaussian
@@ -55,3 +55,25 @@ def test_cutting_the_directions_equals_fitting_at_that_rank():
     for row, rank in zip(table, [2, 8, None], strict=True):
         score = tuned.set_params(rank=[rank]).fit(data.X_train, data.Y_train).score
         assert row["F1"] == pytest.approx(100 * score(data.X_test, data.Y_test))
+
+
+@pytest.mark.needs_data("yeast", "bibtex")
+def test_the_tags_report_holds_the_rivals_and_the_ranks():
+    report = tags(quick=True)
+    (ours, *rivals), _, ranks = report.tables.values()
+    for row in rivals:
+        assert row["IOKRCV's lead"] == pytest.approx(ours["F1"] - row["F1"], abs=0.006)
+    assert ranks[0]["rank"] < ranks[-1]["rank"]
+    assert ranks[0]["F1"] < ranks[-1]["F1"]
+    assert len(report.figure.axes) == 2
+
+
+@pytest.mark.needs_data("yeast", "bibtex", "nci")
+def test_the_comparison_scores_every_model_on_every_task():
+    report = hybrid(quick=True)
+    assert list(report.tables) == [ax.get_title() for ax in report.figure.axes]
+    for first, *others in report.tables.values():
+        for row in others:
+            assert row["IOKRCV's lead"] == pytest.approx(first["score"] - row["score"], abs=0.006)
+    # A model that ignores its inputs names the same ten of the sixty molecules for every row.
+    assert report.tables["NCI"][-1]["score"] == pytest.approx(100 * 10 / 60)

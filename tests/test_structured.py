@@ -1,6 +1,7 @@
 """What IOKR and its relatives share: outputs in any container, scores, ranks and tuning."""
 
 import pickle
+import sys
 import tracemalloc
 import warnings
 from types import SimpleNamespace
@@ -31,7 +32,15 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.svm import SVR
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
-from kernelthesis import IOKR, IOKRCV, DeepIOKR, KernelFeatures, OutputKernelRegressor, OVKRegressor
+from kernelthesis import (
+    IOKR,
+    IOKRCV,
+    AutoKernelRegressor,
+    DeepIOKR,
+    KernelFeatures,
+    OutputKernelRegressor,
+    OVKRegressor,
+)
 from kernelthesis._core import memory
 from kernelthesis.chem import Morgan
 from kernelthesis.kernels import Gaussian, Linear, Spectrum, Tanimoto
@@ -63,6 +72,34 @@ def make(name, output_kernel="linear"):
 )
 def test_scikit_learn_checks(estimator, check):
     check(estimator)
+
+
+@every_model
+@pytest.mark.parametrize("failure", ["bad argument", "interrupt", "late interrupt"])
+def test_a_failed_refit_leaves_the_model_as_it_was(name, failure, monkeypatch):
+    def interrupt(*_, **__):
+        raise KeyboardInterrupt
+
+    frame, y = pd.DataFrame(X, columns=list("xyz")), pd.DataFrame(Y, columns=list("abcde"))
+    model = make(name, "tanimoto").fit(frame, y)
+    before = model.candidate_scores(frame), model.decision_function(frame), model.score(frame, y)
+    kernel = {"bad argument": Gaussian(-1.0), "interrupt": interrupt}.get(failure, "rbf")
+    with monkeypatch.context() as patch:
+        if failure == "late interrupt":  # the last call of each fit, after all its work
+            patch.setattr(sys.modules[type(model).__module__], "column_names", interrupt)
+        with pytest.raises(ValueError if failure == "bad argument" else KeyboardInterrupt):
+            model.set_params(output_kernel=kernel).fit(frame.add_prefix("new") + 5, SIGNAL[:, :2])
+    assert list(model.feature_names_in_) == list("xyz")
+    assert_array_equal(model.candidate_scores(frame), before[0])
+    assert_array_equal(model.decision_function(frame), before[1])
+    assert model.score(frame, y) == before[2]
+
+
+@every_model
+def test_label_lists_of_different_lengths_are_sent_to_sets(name):
+    for kernel in "linear", "tanimoto":
+        with pytest.raises(ValueError, match=r"labels.* sets"):
+            make(name, kernel).fit(X, list(map(sorted, SETS)))
 
 
 @every_model
@@ -341,6 +378,9 @@ def test_the_hybrid_takes_any_regressor():
     assert single.score(X, Y) > 0.7
     reader = make_pipeline(CountVectorizer(analyzer="char", ngram_range=(1, 5)), Ridge(1e-3))
     assert OutputKernelRegressor(reader, "tanimoto").fit(WORDS, SETS).score(WORDS, SETS) == 1
+    table = pd.DataFrame({"word": WORDS, "number": X[:, 0]})
+    automatic = OutputKernelRegressor(AutoKernelRegressor(robust=False), "tanimoto", 4)
+    assert automatic.fit(table, SETS).score(table, SETS) > 0.8
     with pytest.raises(ValueError, match="regressor must be"):
         OutputKernelRegressor(SimpleNamespace()).fit(X, Y)
 

@@ -19,6 +19,7 @@ from .quantiles import quantiles
 from .raw_lip import raw_lip
 from .bibtex import bibtex
 from .tags import tags
+from .hybrid import hybrid
 from .schools import schools
 from .shrubs import shrubs
 
@@ -32,6 +33,7 @@ __all__ = [
     "yeast",
     "bibtex",
     "tags",
+    "hybrid",
     "lip",
     "panel",
     "quantiles",

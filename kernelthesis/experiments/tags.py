@@ -120,7 +120,7 @@ def _draw(ranks: Table) -> Figure:
     figure.axes[0].legend(loc="lower right")
     return figure
 
-# %% ../../nbs/5_experiments/22a_tags.ipynb #c92fae82
+# %% ../../nbs/5_experiments/22a_tags.ipynb #20adccfb
 def tags(*, quick: bool = False, random_state: int = 0, verbose: bool = False) -> Report:
     """Let IOKRCV tune itself on the label sets of Yeast and Bibtex, and vary its rank.
 
@@ -137,17 +137,13 @@ def tags(*, quick: bool = False, random_state: int = 0, verbose: bool = False) -
     -------
     Report
         The test scores on Yeast and on Bibtex, and the effect of the rank on Bibtex.
-
-    Examples
-    --------
-    >>> from kernelthesis.experiments import tags
-    >>> tags(quick=True).tables["Yeast"][0]["model"]
-    'IOKRCV()'
     """
     n, n_trees, ranks = (100, 30, [4, 16]) if quick else (None, 200, [16, 64, 128, 256, 512])
     yeast, data = first_rows(load_yeast(), n), first_rows(load_bibtex(), n)
-    tuned = IOKRCV(random_state=random_state, verbose=verbose).fit(data.X_train, data.Y_train)
+    tuned = IOKRCV(random_state=random_state, verbose=verbose)
+    seconds = timed(tuned.fit, data.X_train, data.Y_train)[1]
     chosen = {"output kernel": tuned.output_kernel_, "rank": tuned.rank_ or "all"}
+    chosen["seconds to search and fit"] = round(seconds)
     tables: dict[str, Table] = {
         "Yeast": against_rivals(yeast, n_trees, random_state),
         "Bibtex, beside the F1 published by El Ahmad and others (2024)": [

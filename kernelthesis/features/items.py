@@ -20,7 +20,7 @@ from .._core.rows import Rows, as_rows, as_vectors, dense, holds_objects
 from ..kernels import Kernel, Tanimoto
 from ..solution import Array, Indices
 
-# %% ../../nbs/appendix/features/01_items.ipynb #7cbd9921
+# %% ../../nbs/appendix/features/01_items.ipynb #715e6292
 Items = Any  # an array, a CSR matrix, a frame, a series, or a one-dimensional array of objects
 
 
@@ -65,7 +65,8 @@ def kernel_rows(kernel: Kernel, items: Items, name: str = "y") -> Rows:
     if holds_objects(rows) and not _are_vectors(rows):
         raise ValueError(
             f"{name} holds objects such as {rows[0]!r}, and {kernel} takes vectors of one length. "
-            "Choose a kernel for them, such as Tanimoto() for sets or Spectrum() for strings."
+            "Choose a kernel for them, such as Tanimoto() for sets, Spectrum() for strings or "
+            "Morgan() for molecules. Turn lists of labels into sets first."
         )
     rows = np.array(rows.tolist()) if holds_objects(rows) else rows
     return as_vectors(rows[:, None] if rows.ndim == 1 else rows, name)

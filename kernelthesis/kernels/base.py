@@ -24,7 +24,7 @@ from .._core.linalg import matmul
 from .._core.rows import Rows, as_rows, as_vectors, dense
 from ..solution import Array, Indices
 
-# %% ../../nbs/appendix/kernels/01_base.ipynb #72059ead
+# %% ../../nbs/appendix/kernels/01_base.ipynb #2be3f7c9
 Gradients = tuple[Array, Array]
 
 
@@ -49,12 +49,13 @@ class Kernel(BaseEstimator):
     _widths: tuple[str, ...] = ()  # the parameters that a search may scale
     _nested: tuple[str, ...] = ()  # the parameters that hold other kernels
     _pairwise = False  # whether the data is itself a Gram matrix
+    _unit_power = 0  # a column times c acts as its width times c**this; 0 if it has no width
 
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
         # What was derived from a parent's formula does not hold for a new formula.
         if {"__call__", "_gram"} & vars(cls).keys():
-            derived = {"_diag", "_times", "_row_gradients", "_centred", "_isotropic"}
+            derived = {"_diag", "_times", "_row_gradients", "_centred", "_isotropic", "_unit_power"}
             for name in derived - vars(cls).keys():
                 setattr(cls, name, getattr(Kernel, name))
 

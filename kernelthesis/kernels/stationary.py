@@ -61,11 +61,11 @@ def _column_gammas(kernel: Any, n_columns: int) -> Any:
         )
     return np.array([check_number("Each gamma", value, at_least=0) for value in gamma])
 
-# %% ../../nbs/0_foundations/01b_stationary.ipynb #254d1729
+# %% ../../nbs/0_foundations/01b_stationary.ipynb #35f07a57
 class _Radial(Kernel):
     gamma: Any
     base: Any
-    _widths, _nested = ("gamma",), ("base",)
+    _widths, _nested, _unit_power = ("gamma",), ("base",), 2
 
     def _profile(self, exponent: Array, out: Array) -> Array:
         """Write f(r²) into `out`, given -r², which may be overwritten."""
@@ -211,7 +211,7 @@ class Matern(_Radial):
     def _slopes(self, A: Array, B: Array | None, K: Array) -> Array:
         return radial_gram(A, B, np.asarray(self.gamma), self._slope)
 
-# %% ../../nbs/0_foundations/01b_stationary.ipynb #b95ce960
+# %% ../../nbs/0_foundations/01b_stationary.ipynb #b56c9353
 class Laplacian(Kernel):
     """The kernel exp(−gamma·‖x − x′‖₁).
 
@@ -227,7 +227,7 @@ class Laplacian(Kernel):
     array([[0.368]])
     """
 
-    _widths, _reads_gram = ("gamma",), True
+    _widths, _reads_gram, _unit_power = ("gamma",), True, 1
 
     def __init__(self, gamma: ArrayLike | None = None) -> None:
         self.gamma = gamma

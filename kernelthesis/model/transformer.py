@@ -20,7 +20,7 @@ from .estimator import estimator
 from .inputs import check_inputs
 from ..solution import Array
 
-# %% ../../nbs/appendix/model/09_transformer.ipynb #2277e995
+# %% ../../nbs/appendix/model/09_transformer.ipynb #b8603298
 @estimator
 class KernelFeatures(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
     """Turn any objects that have a kernel into rows of numbers.
@@ -49,6 +49,7 @@ class KernelFeatures(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEsti
 
     Examples
     --------
+    >>> from kernelthesis import KernelFeatures
     >>> F = KernelFeatures("tanimoto").fit_transform([{"a", "b"}, {"b", "c"}, {"a", "b"}])
     >>> F.shape, (F @ F[0]).round(2)
     ((3, 2), array([1.  , 0.33, 1.  ]))

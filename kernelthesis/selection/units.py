@@ -5,19 +5,19 @@
 # %% auto #0
 __all__ = ['in_both_units']
 
-# %% ../../nbs/appendix/selection/06_units.ipynb #bdb0d941
+# %% ../../nbs/appendix/selection/06_units.ipynb #209c9231
 from typing import Any
 
 import numpy as np
-from scipy import sparse
 from sklearn.preprocessing import StandardScaler
 
+from .._core.distances import scaled_columns
 from .._core.rows import Rows, dense
-from ..kernels import Gaussian, Kernel, Laplacian, Matern, as_input_kernel
+from ..kernels import Kernel, as_input_kernel
 from .search import as_list
 from ..solution import Array
 
-# %% ../../nbs/appendix/selection/06_units.ipynb #1618862e
+# %% ../../nbs/appendix/selection/06_units.ipynb #49f956c2
 class _Rescaled(Kernel):
     """`kernel` on columns times `factors`, until `resolve` folds them into its widths."""
 
@@ -27,23 +27,18 @@ class _Rescaled(Kernel):
         self.kernel, self.factors = kernel, factors
 
     def resolve(self, X: Any, sample_weight: Array | None = None) -> Any:
-        scaled = X @ sparse.diags_array(self.factors) if sparse.issparse(X) else X * self.factors
-        power = 1 if isinstance(self.kernel, Laplacian) else 2
-        return self._narrowed(self.kernel.resolve(scaled, sample_weight), self.factors**power)
+        resolved = self.kernel.resolve(scaled_columns(X, None, self.factors)[0], sample_weight)
+        return self._narrowed(resolved, self.factors**resolved._unit_power)
 
     def _narrowed(self, resolved: Kernel, factor: float) -> Kernel:
         return self.kernel._narrowed(resolved, factor)
 
-# %% ../../nbs/appendix/selection/06_units.ipynb #91ea9188
+# %% ../../nbs/appendix/selection/06_units.ipynb #6c319808
 def in_both_units(kernels: Any, X: Rows, weights: Array) -> list[Any]:
     """Return the kernels, then a standardised twin of each one that measures distances in X."""
     given = as_list("kernel", kernels)
     twins = [
-        kernel
-        for kernel in map(as_input_kernel, given)
-        if isinstance(kernel, Gaussian | Matern | Laplacian)
-        and kernel._is_open
-        and not kernel._parts
+        k for k in map(as_input_kernel, given) if k._unit_power and k._is_open and not k._parts
     ]
     if not twins:
         return given
