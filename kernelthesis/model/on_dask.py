@@ -73,7 +73,7 @@ def _read(model: Any, given: Any, y: Any, weights: Any, reset: bool) -> tuple[An
         weights = check_weights(weights, len(X))
     return X, y, weights
 
-# %% ../../nbs/appendix/model/08_on_dask.ipynb #e0fda87a
+# %% ../../nbs/appendix/model/08_on_dask.ipynb #29a552e4
 def fit_on_workers(model: Any, X: Any, y: Any, sample_weight: Any) -> dict[str, Any]:
     """Return the fitted attributes."""
     import dask.array as da
@@ -92,7 +92,8 @@ def _predict_chunk(expansion: Expansion, X: Array) -> Array:
 
 def predict_on_workers(model: Any, X: Any) -> Any:
     """Return the predictions as a lazy Dask array, with the row chunks of X."""
-    X, expansion = _inputs(model, X, *read_dask(X), False), replace(Expansion.of(model), n_jobs=1)
+    X = _inputs(model, X, read_dask(X)[0], reset=False)
+    expansion = replace(Expansion.of(model), n_jobs=1)
     chunks = X.chunks[0], (expansion.coef.shape[1],)
     H = X.map_blocks(partial(_predict_chunk, expansion), chunks=chunks, meta=np.empty((0, 0)))
     return H[:, 0] if model.dual_coef_.ndim == 1 else H
