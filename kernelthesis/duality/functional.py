@@ -129,7 +129,7 @@ def resample(model: Any, curves: Array, times: Array) -> Array:
     coordinates = matmul((curves - model.intercept_) * quadrature(grid, len(grid)), model.basis_.T)
     return matmul(coordinates, basis) + PchipInterpolator(grid, model.intercept_)(times)
 
-# %% ../../nbs/1_duality/08_functional.ipynb #f1617763
+# %% ../../nbs/1_duality/08_functional.ipynb #3cf349dd
 def _unit_times(times: Array, grid: Array) -> Array:
     return (times - grid[0]) / (np.ptp(grid) or 1.0)
 
@@ -164,7 +164,7 @@ def training_data(
     check_lengths(X, curves.Y)
     weights = observed_weights(curves.Y, sample_weight, curves.names or curves.grid.tolist())
     if settings.landmarks is None:
-        check_dense_fit(settings, n := np.count_nonzero(weights), min(n, len(curves.grid)))
+        check_dense_fit(settings, n := int(np.count_nonzero(weights)), min(n, len(curves.grid)))
     return X, curves, weights * curves.scale
 
 # %% ../../nbs/1_duality/08_functional.ipynb #58a0a572
@@ -252,7 +252,7 @@ def coordinates(
     settings = replace(settings, operator=operator, spread=spread, cell_weights=q)
     return Coordinates(V, settings, frame, curves, found)
 
-# %% ../../nbs/1_duality/08_functional.ipynb #bf39e0c5
+# %% ../../nbs/1_duality/08_functional.ipynb #43c7f460
 @estimator
 class FunctionalRegressor(RegressorMixin, BaseEstimator):
     """Kernel regression to sampled curves, which may have spikes, gaps or their own grids.
@@ -370,7 +370,7 @@ class FunctionalRegressor(RegressorMixin, BaseEstimator):
         settings = Settings.of(self)
         X, curves, weights = training_data(self, X, y, sample_weight, grids, settings)
         problem = coordinates(curves, weights, settings, self.basis, self.n_basis)
-        vars(self).update(
+        self.__dict__.update(
             problem.attributes(fit_expansion(X, problem.V, weights, problem.settings))
         )
         return self
@@ -397,7 +397,7 @@ class FunctionalRegressor(RegressorMixin, BaseEstimator):
         check_lengths(predicted, Y)
         s, gaps = check_weights(sample_weight, len(Y)) * curves.scale, np.isnan(Y)
         # A gap that holds its column's mean on both sides adds to neither sum of squares.
-        mean = np.ma.average(np.ma.masked_array(Y, gaps), axis=0, weights=s).filled(0)
+        mean = np.nansum(s[:, None] * Y, axis=0) / np.maximum(s @ ~gaps, np.finfo(float).tiny)
         pair = (
             np.where(gaps, mean, M) * np.sqrt(curves.q) for M in (Y, predicted.reshape(Y.shape))
         )

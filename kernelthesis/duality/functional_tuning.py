@@ -84,7 +84,7 @@ def search_curves(
         walk(partial(score, basis), 0, steps, patience=0.01 if model.n_basis is None else np.inf)
     return attempts
 
-# %% ../../nbs/1_duality/10a_functional_tuning.ipynb #daab1254
+# %% ../../nbs/1_duality/10a_functional_tuning.ipynb #0a80c5ae
 @estimator
 class FunctionalRegressorCV(FunctionalRegressor):
     """`FunctionalRegressor` that chooses its own kernel, basis, alpha and threshold.
@@ -183,7 +183,7 @@ class FunctionalRegressorCV(FunctionalRegressor):
             ridge_alpha(best.settings.alpha, found["robust_weights_"]),
             *(X, curves.Y, split.on_all_rows(len(weights)), best.rows, residuals),
         )
-        vars(self).update(found, _intervals=state)
+        self.__dict__.update(found, _intervals=state)
         self.best_params_ = chosen | {"basis": basis, "n_basis": size}
         return self
 

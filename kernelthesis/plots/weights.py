@@ -39,11 +39,11 @@ def _plain_ticks(ax: Axes) -> None:
     ax.yaxis.set_major_formatter("{x:g}")
     ax.yaxis.set_minor_formatter(NullFormatter())
 
-# %% ../../nbs/appendix/plots/20_weights.ipynb #b2208b97
+# %% ../../nbs/appendix/plots/20_weights.ipynb #7f5f37d1
 def _cell_map(ax: Axes, weights: Array, threshold: float, n_labels: int) -> Axes:
     """Colour each cell by its weight, as a share of the median positive weight of its output."""
     used = np.ma.masked_less_equal(weights, 0)
-    shares = used / np.ma.median(used, axis=0)
+    shares = used / np.ma.median(used, axis=0)  # type: ignore[no-untyped-call]
     ranked = shares.filled(np.inf).ravel()
     down = np.argsort(ranked)[: np.count_nonzero(ranked < threshold)]
     colours = LinearSegmentedColormap.from_list("", [VERMILION, "#dce9f5"])

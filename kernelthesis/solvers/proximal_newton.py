@@ -43,7 +43,7 @@ def restricted_gram(terms: list[tuple[Array, Any]], rows: Indices, U: Array) -> 
         block *= K[rows].take(rows, axis=1)
     return sum(blocks[1:], blocks[0])
 
-# %% ../../nbs/1_duality/03_proximal_newton.ipynb #ae787926
+# %% ../../nbs/1_duality/03_proximal_newton.ipynb #587c5bea
 def _independent(problem: DualProblem) -> bool:
     return problem.fit.cells_apart and problem.scalar
 
@@ -71,7 +71,7 @@ def newton_target(
 
 def too_many(problem: DualProblem, along: Array, across: Array) -> bool:
     """Tell whether the matrix of (4) would be much larger than K, or not fit in memory."""
-    free = problem.fit.masked((along if problem.fit.cells_apart else along + across) > 0)
+    free = problem.fit.masked(along if problem.fit.cells_apart else along + across) > 0
     counts = np.broadcast_to(free, problem.fit.V.shape).sum(axis=0)
     m = int(counts.max() if _independent(problem) else counts.sum())
     return m > 3 * max(len(free), 500) or (

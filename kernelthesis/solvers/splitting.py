@@ -140,7 +140,7 @@ def _starting_point(
     W, b = solve(problem.alpha * V, zeros)
     return 2 * W + steps * (fit.V - V), b / problem.alpha
 
-# %% ../../nbs/1_duality/02_splitting.ipynb #75d96696
+# %% ../../nbs/1_duality/02_splitting.ipynb #c6bacbe0
 GAP_EVERY = 8  # steps
 STALLS = 6
 PATIENCE = 60  # steps without a finite objective, or under a tiny penalty without a useful gap
@@ -161,7 +161,8 @@ def solve_by_splitting(
     X, b = _starting_point(problem, solve, steps, start)
 
     times = () if fit.quadratic else refactoring_times(gram.factor_cost, X.shape[1])
-    mixer, history = Anderson(memory=10 if X.size < 1e6 else 3), []
+    mixer = Anderson(memory=10 if X.size < 1e6 else 3)
+    history: list[float] = []
     best = (Progress(*[np.inf] * 4), np.zeros_like(X), np.zeros_like(b))
     due, size, promising, earlier, adapted = 1, np.inf, np.inf, 1.0, False
     stalls, tiny_penalty = 0, steps.max() > largest / 100
