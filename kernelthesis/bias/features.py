@@ -102,7 +102,7 @@ def linear_features(columns: Any, basis: Basis, n: int) -> Features:
         start += len(levels)
     return Features(numbers, groups)
 
-# %% ../../nbs/appendix/bias/03_features.ipynb #59dcdd04
+# %% ../../nbs/appendix/bias/03_features.ipynb #2bde72ec
 def _kernel_rows(kernel: Kernel, table: Any, name: str, basis: Basis, n: int) -> Any:
     if "units" not in basis:
         rows = kernel._rows(table)
@@ -122,7 +122,7 @@ def _at_three_scales(kernel: Kernel, rows: Any) -> Kernel:
     resolved = kernel.resolve(rows)
     if not kernel._is_open:
         return resolved
-    return 4 * kernel._narrowed(resolved, 1 / 4) + resolved + 0.25 * kernel._narrowed(resolved, 4)
+    return kernel._narrowed(resolved, 1 / 4) * 4 + resolved + kernel._narrowed(resolved, 4) * 0.25
 
 
 def kernel_basis(

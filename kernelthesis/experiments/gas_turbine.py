@@ -26,7 +26,7 @@ from ..plots.style import styled
 from ..report import Report, Spread, Table
 from ..solution import Array, progress
 
-# %% ../../nbs/5_experiments/43_gas_turbine.ipynb #d8f63b35
+# %% ../../nbs/5_experiments/43_gas_turbine.ipynb #4b6b16b0
 Part = tuple[Array, Array]
 
 
@@ -41,7 +41,7 @@ def _drifts(data: Any, rng: np.random.Generator) -> Iterator[tuple[str, Part, Pa
     yield "real", (X[train], Y[train]), (data.X_test[later], data.Y_test[later])
 
 
-def _errors(learner: Any, weights: Array, train: Part, test: Part) -> list[float]:
+def _errors(learner: Any, weights: Array, train: Part, test: Part) -> list[Any]:
     """Return the test errors at the strengths 0, 1 and "auto", and the strength chosen."""
     (X, y), errors = test, []
     for strength in 0, 1, "auto":
