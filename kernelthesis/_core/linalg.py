@@ -38,17 +38,20 @@ def matmul(A: Array, B: Array, out: Array | None = None) -> Array:
     out = np.empty((A.shape[0], B.shape[1]), dtype=gemm.dtype) if out is None else out
     return gemm(1.0, Bt, At, trans_a=flip_B, trans_b=flip_A, c=out.T, overwrite_c=True).T
 
-# %% ../../nbs/appendix/core/01_linalg.ipynb #34a66642
+# %% ../../nbs/appendix/core/01_linalg.ipynb #37879ebb
 def slices(n: int, size: int) -> list[slice]:
     """Cut range(n) as scikit-learn's `gen_batches` does, which is too slow for an inner loop."""
     return [slice(start, min(start + size, n)) for start in range(0, n, size)]
+
+
+_ABOVE = ~np.tri(128, dtype=bool)
 
 
 def mirror(S: Array) -> Array:
     """Copy the lower triangle of S onto the upper one, in place."""
     for rows in slices(len(S), 128):
         block = S[rows, rows]
-        block[:] = np.tril(block) + np.tril(block, -1).T
+        np.copyto(block, block.T, where=_ABOVE[: len(block), : len(block)])
         S[: rows.start, rows] = S[rows, : rows.start].T
     return S
 

@@ -84,7 +84,7 @@ def encoded(model: Any, X: Any) -> Iterator[tuple[Array, Array]]:
             rows = images if encoder[0][0]._isotropic else X[batch]
         yield forward(encoder, rows), images
 
-# %% ../../nbs/2_autoencoders/03_estimator.ipynb #c82b80d4
+# %% ../../nbs/2_autoencoders/03_estimator.ipynb #62855f30
 @estimator
 class KernelAutoencoder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
     """An autoencoder made of kernel layers, for vectors or for any objects that have a kernel.
@@ -157,6 +157,7 @@ class KernelAutoencoder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseE
     Examples
     --------
     >>> import numpy as np
+    >>> from kernelthesis import KernelAutoencoder
     >>> t = np.linspace(-2, 2, 50)
     >>> arc = np.c_[np.sin(t), np.cos(t)]
     >>> model = KernelAutoencoder(n_components=1).fit(arc)
@@ -213,9 +214,8 @@ class KernelAutoencoder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseE
         given, plain = row_kernel(self.feature_kernel, X), self.feature_kernel is None
         rows = check_inputs(self, X, given)
         targets = rows if clean is None else clean_rows(self, clean, given, rows)
-        roles = assign_roles(
-            self, s := check_weights(sample_weight, rows.shape[0]), sizes, not plain
-        )
+        s = check_weights(sample_weight, rows.shape[0])
+        roles = assign_roles(self, s, sizes, not plain)
 
         kernel = None if plain else given.resolve(targets[roles.sample], s[roles.sample])
         V, anchors, root, loss = embed_outputs(kernel, targets, design.loss, roles)
@@ -223,6 +223,7 @@ class KernelAutoencoder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseE
         on_images = not plain and first._isotropic
         if kernel is None:
             rows, V = dense(rows), V - mean
+            V -= best_constant(loss, V, s)  # what rounding took from a mean far from the origin
         elif on_images and clean is None:
             rows = with_remainder(V, kernel.diag(rows))
             V = rows[:, :-1]  # a view, which frees one n × n matrix
@@ -238,12 +239,8 @@ class KernelAutoencoder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseE
 
         store_network(self, design, fit_network(rows, V, design, roles), roles)
         self.feature_kernel_, self.anchors_, self.anchor_root_ = kernel, anchors, root
-        self.mean_, self.init_, self.held_out_errors_, self.candidates_ = (
-            mean,
-            design.init,
-            errors,
-            None,
-        )
+        self.mean_, self.init_, self.held_out_errors_ = mean, design.init, errors
+        self.candidates_ = None
         if not plain:
             self.candidates_ = distinct_items(
                 take(as_items(X if clean is None else clean, "X"), np.flatnonzero(s))

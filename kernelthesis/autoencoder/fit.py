@@ -177,7 +177,7 @@ def fit_network(inputs: Rows, V: Array, design: Design, roles: Roles) -> Fitted:
         last.solution,
     )
 
-# %% ../../nbs/appendix/autoencoder/01_fit.ipynb #059be843
+# %% ../../nbs/appendix/autoencoder/01_fit.ipynb #86a684d0
 def store_network(model: Any, design: Design, fitted: Fitted, roles: Roles) -> None:
     """Set the attributes that both estimators have, and warn if the training fell short."""
     solution, last, cut = fitted.solution, fitted.last, design.n_encoder
@@ -186,11 +186,8 @@ def store_network(model: Any, design: Design, fitted: Fitted, roles: Roles) -> N
     for name, values in ("kernel", [k._public for k in fitted.kernels]), ("alpha", fitted.alphas):
         for half, part in ("encoder", values[:cut]), ("decoder", values[cut:]):
             setattr(model, f"{half}_{name}_", part[0] if len(part) == 1 else tuple(part))
-    model.centres_, model.coefs_, model.landmark_indices_ = (
-        fitted.centres,
-        fitted.coefs,
-        roles.landmarks,
-    )
+    model.centres_, model.coefs_ = fitted.centres, fitted.coefs
+    model.landmark_indices_ = roles.landmarks
     model.n_iter_, model.gradient_norm_ = solution.n_iter, solution.certificate
     model.loss_, model.loss_curve_ = design.loss, 2 * solution.history / roles.weights.sum()
     kept, model.robust_weights_ = np.flatnonzero(roles.weights), np.zeros(len(roles.weights))

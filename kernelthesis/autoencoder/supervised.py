@@ -39,7 +39,7 @@ from ..model.estimator import estimator
 from ..model.inputs import check_inputs, check_lengths
 from ..solution import Array
 
-# %% ../../nbs/2_autoencoders/07_supervised.ipynb #ecb462df
+# %% ../../nbs/2_autoencoders/07_supervised.ipynb #7a7df4e7
 @estimator
 class DeepIOKR(DecodingMixin, ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
     """Structured prediction through a stack of kernel layers, which learns a code on the way.
@@ -91,6 +91,7 @@ class DeepIOKR(DecodingMixin, ClassNamePrefixFeaturesOutMixin, TransformerMixin,
 
     Examples
     --------
+    >>> from kernelthesis import DeepIOKR
     >>> from kernelthesis.kernels import Tanimoto
     >>> X = [[0.0], [0.1], [0.2], [1.0], [1.1], [1.2]]
     >>> tags = 3 * [{"low"}] + 3 * [{"high"}]
@@ -129,19 +130,11 @@ class DeepIOKR(DecodingMixin, ClassNamePrefixFeaturesOutMixin, TransformerMixin,
         """Learn to predict the outputs y from the inputs X. Weight 2 counts a row twice."""
         if not (sizes := named_sizes("hidden_sizes", self.hidden_sizes)):
             raise ValueError("hidden_sizes is empty; give one size at least, or use IOKR.")
-        design = read_design(
-            self,
-            [size for _, size in sizes],
-            len(sizes),
-            supervised=True,
-            read_first=as_input_kernel,
-        )
+        widths = [size for _, size in sizes]
+        design = read_design(self, widths, len(sizes), supervised=True, read_first=as_input_kernel)
         kernel, (first, *later) = as_kernel(self.output_kernel, "output_kernel"), design.kernels
-        X, Y = (
-            check_inputs(self, X, first),
-            kernel_rows(kernel, items := as_outputs(kernel, y, "DeepIOKR")),
-        )
-        check_lengths(X, Y)
+        X, items = check_inputs(self, X, first), as_outputs(kernel, y, "DeepIOKR")
+        check_lengths(X, Y := kernel_rows(kernel, items))
         plain = isinstance(kernel, Linear)
         roles = assign_roles(self, s := check_weights(sample_weight, X.shape[0]), sizes, not plain)
 
@@ -153,11 +146,8 @@ class DeepIOKR(DecodingMixin, ClassNamePrefixFeaturesOutMixin, TransformerMixin,
 
         store_network(self, design, fit_network(X, V, design, roles), roles)
         self.output_kernel_, self.anchors_, self.anchor_root_ = kernel, anchors, root
-        self.intercept_, self.candidates_ = (
-            intercept,
-            distinct_items(take(items, np.flatnonzero(s))),
-        )
-        self._output_names = column_names(y)
+        self.intercept_, self._output_names = intercept, column_names(y)
+        self.candidates_ = distinct_items(take(items, np.flatnonzero(s)))
         return self
 
     def transform(self, X: Any) -> Array:

@@ -175,7 +175,7 @@ def _draw(
     panels[1].yaxis.set_major_formatter("{x:.0%}")
     return figure
 
-# %% ../../nbs/5_experiments/11_autoencoder.ipynb #cb8df8d4
+# %% ../../nbs/5_experiments/11_autoencoder.ipynb #de82fd6c
 def autoencoder(*, quick: bool = False, random_state: int = 0, verbose: bool = False) -> Report:
     """Rebuild digits from short codes, against PCA, kernel PCA and a neural autoencoder.
 
@@ -206,7 +206,7 @@ def autoencoder(*, quick: bool = False, random_state: int = 0, verbose: bool = F
             bar.update()
         runs = [sweep_epsilon(train[:400], test, epsilons) for train, test, _ in splits]
         bar.update()
-        seeds = range(random_state, random_state + (1 if quick else 5))
+        seeds = range(random_state, random_state + (1 if quick else 3))
         panel = against_pca(["iris"] if quick else list(TABLES), seeds)
         bar.update()
     sweeps = np.stack(runs, axis=-1)
