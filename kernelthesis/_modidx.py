@@ -1361,6 +1361,8 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                                                                                    'kernelthesis/kernels/base.py'),
                                            'kernelthesis.kernels.base.Kernel.__mul__': ( 'appendix/kernels/base.html#kernel.__mul__',
                                                                                          'kernelthesis/kernels/base.py'),
+                                           'kernelthesis.kernels.base.Kernel.__rmul__': ( 'appendix/kernels/base.html#kernel.__rmul__',
+                                                                                          'kernelthesis/kernels/base.py'),
                                            'kernelthesis.kernels.base.Kernel._basis': ( 'appendix/kernels/base.html#kernel._basis',
                                                                                         'kernelthesis/kernels/base.py'),
                                            'kernelthesis.kernels.base.Kernel._canonical': ( 'appendix/kernels/base.html#kernel._canonical',

@@ -91,7 +91,7 @@ def tune_quantiles(X: Rows, V: Array, weights: Array, settings: Settings, groups
         trials += search(X, V, split, looser, judge)
     return replace(winner(trials).settings, tol=settings.tol)
 
-# %% ../../nbs/1_duality/13_quantiles.ipynb #02c79b44
+# %% ../../nbs/1_duality/13_quantiles.ipynb #79634e8a
 @estimator
 class KernelQuantileRegressor(BaseEstimator):
     """Kernel regression to several conditional quantiles of one output, which never cross.
@@ -185,7 +185,7 @@ class KernelQuantileRegressor(BaseEstimator):
         tails = fit_tails(np.sort(fitted.predict(X[some])), y[some], weights[some])
         found = fitted.attributes(settings.operator) | {"alpha_": settings.alpha, "_tails": tails}
         del found["loss_"], found["robust_weights_"]
-        vars(self).update(found, quantiles_=levels)
+        self.__dict__.update(found, quantiles_=levels)
         return self
 
     def predict(self, X: Any, quantiles: ArrayLike | None = None) -> Array:

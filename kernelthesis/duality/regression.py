@@ -26,7 +26,7 @@ from ..model.on_dask import fit_on_workers, predict_on_workers, score_on_workers
 from ..model.settings import Settings
 from ..solution import Array
 
-# %% ../../nbs/1_duality/04_regression.ipynb #a952c3ca
+# %% ../../nbs/1_duality/04_regression.ipynb #d67e58f7
 @estimator
 class OVKRegressor(RegressorMixin, BaseEstimator):
     """Kernel regression to one or many outputs, under any radial or cell-wise loss.
@@ -125,14 +125,16 @@ class OVKRegressor(RegressorMixin, BaseEstimator):
         """Fit inputs X, of any kind that the kernel takes, to outputs y of shape (n,) or (n, d)."""
         settings, names = Settings.of(self), column_names(y)
         if self.landmarks is not None and is_dask(X) and not settings.input_kernel._pairwise:
-            vars(self).update(fit_on_workers(self, X, y, sample_weight), _output_names=names)
+            self.__dict__.update(fit_on_workers(self, X, y, sample_weight), _output_names=names)
             return self
         refuse_dask("OVKRegressor without landmarks, or with X in memory,", X, y, sample_weight)
         X = training_inputs(self, X, settings)
         y = check_targets(y, type(self).__name__, self.missing)
         weights = observed_weights(y, sample_weight, names)
         fitted = fit_expansion(X, y[:, None] if y.ndim == 1 else y, weights, settings)
-        vars(self).update(fitted.attributes(self.operator, flat=y.ndim == 1), _output_names=names)
+        self.__dict__.update(
+            fitted.attributes(self.operator, flat=y.ndim == 1), _output_names=names
+        )
         return self
 
     def predict(self, X: Any) -> Array:

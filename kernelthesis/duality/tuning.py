@@ -27,7 +27,7 @@ from kernelthesis.selection.search import (
 )
 from ..solution import Array
 
-# %% ../../nbs/1_duality/10_tuning.ipynb #8e93b24a
+# %% ../../nbs/1_duality/10_tuning.ipynb #622092e2
 @estimator
 class OVKRegressorCV(OVKRegressor):
     """`OVKRegressor` that chooses its own alpha, bandwidth and threshold.
@@ -135,7 +135,7 @@ class OVKRegressorCV(OVKRegressor):
         alpha = ridge_alpha(best.settings.alpha, found["robust_weights_"])
         kernel, held_out = as_input_kernel(found["kernel_"]), (best.rows, best.residuals)
         state = calibrate_intervals(kernel, alpha, X, V, split.on_all_rows(len(V)), *held_out)
-        vars(self).update(found, _output_names=names, _intervals=state)
+        self.__dict__.update(found, _output_names=names, _intervals=state)
         return self
 
     def predict_interval(self, X: Any, coverage: float = 0.9) -> tuple[Array, Array]:

@@ -24,7 +24,7 @@ from .._core.linalg import matmul
 from .._core.rows import Rows, as_rows, as_vectors, dense
 from ..solution import Array, Indices
 
-# %% ../../nbs/appendix/kernels/01_base.ipynb #2be3f7c9
+# %% ../../nbs/appendix/kernels/01_base.ipynb #4992bcf3
 Gradients = tuple[Array, Array]
 
 
@@ -92,7 +92,10 @@ class Kernel(BaseEstimator):
             return Scaled(self, check_number("A kernel's factor", other, at_least=0))
         return Product(self, as_kernel(other))
 
-    __radd__, __rmul__ = __add__, __mul__
+    def __rmul__(self, other: Any) -> "Kernel":
+        return self * other
+
+    __radd__ = __add__
 
     def _rows(self, A: Any, like: Rows | None = None) -> Rows:
         return as_vectors(A) if self.takes_vectors else as_rows(A, like=like, gaps=self._takes_gaps)

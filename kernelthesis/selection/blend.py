@@ -115,10 +115,12 @@ def _own_metric(shared: Metric, Z: Array, t: Array, s: Array, freedom: float) ->
     own, rest = learn_metric(*data, shared.parts, freedom, own, budget=8)
     return own if first + rest > price else None
 
-# %% ../../nbs/1_duality/16_blend.ipynb #bc6e5e6a
+# %% ../../nbs/1_duality/16_blend.ipynb #61343fd5
 def learn_members(X: Array, Y: Array, s: Array, guess: Array) -> Iterator[Member]:
     """Yield the members. `guess` is Y with a guess in each missing cell, for the shared metrics."""
-    rows, everything = metric_rows(*X.shape), np.arange(Y.shape[1])
+    complete = ~np.isnan(Y).any(axis=1)  # a guess is rough, so do without if most rows allow it
+    rows = np.flatnonzero(complete | (complete.mean() < 2 / 3))
+    rows, everything = rows[metric_rows(len(rows), X.shape[1])], np.arange(Y.shape[1])
     for recipe in RECIPES:
         target, outputs = fit_target(Y, s, recipe.logarithm), everything
         if (

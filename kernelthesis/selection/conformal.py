@@ -79,7 +79,7 @@ def fit_noise(clues: Array, z: Array, weights: Array) -> Array:
         theta += 0.7 * np.linalg.solve(information, gradient[..., None])[..., 0]
     return theta
 
-# %% ../../nbs/1_duality/14_conformal.ipynb #18af12d6
+# %% ../../nbs/1_duality/14_conformal.ipynb #39c963b4
 def calibrate_intervals(
     kernel: Kernel, alpha: float, X: Rows, Y: Array, weights: Array, rows: Indices, residuals: Array
 ) -> dict[str, Any]:
@@ -92,10 +92,11 @@ def calibrate_intervals(
     chosen, itself = choose_landmarks(1000, len(rows), random_state=0), np.full(len(rows), -1)
     itself[chosen], reference = np.arange(len(chosen)), kernel._basis(X, rows[chosen])
     factor, near = surroundings(kernel, reference, alpha, X[rows], itself)
-    z = np.ma.masked_invalid(np.abs(R) / factor[:, None])
-    unit = np.ma.minimum(z, 10 * np.ma.median(z, axis=0)).mean(axis=0).filled(0)
+    z: Any = np.ma.masked_invalid(np.abs(R) / factor[:, None])
+    ceiling = 10 * np.ma.median(z, axis=0)  # type: ignore[no-untyped-call]
+    unit = np.ma.minimum(z, ceiling).mean(axis=0).filled(0)
     z = z.filled(np.nan) / np.where(unit > 0, unit, 1)
-    predicted = np.ma.masked_invalid(Y[rows] - R)
+    predicted: Any = np.ma.masked_invalid(Y[rows] - R)
     predicted = np.where(predicted.mask, predicted.mean(axis=0).filled(0), predicted.data)
     state = {"kernel": kernel, "alpha": alpha, "reference": reference, "weights": s}
     state["z"] = np.minimum(np.nan_to_num(z[chosen], nan=1.0), 10)

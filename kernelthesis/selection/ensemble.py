@@ -37,7 +37,7 @@ from kernelthesis.selection.blend import (
 from .leave_one_out import dense_leverages
 from ..solution import Array, Indices
 
-# %% ../../nbs/appendix/selection/07_ensemble.ipynb #b5b0cf92
+# %% ../../nbs/appendix/selection/07_ensemble.ipynb #3f41bea5
 def landmark_leverages(
     kernel: Kernel, Z: Array, s: Array, landmarks: Indices, alphas: Array
 ) -> Array:
@@ -54,12 +54,12 @@ def landmark_leverages(
     spectrum, Q = eigh(normal - s.sum() * np.outer(mean, mean), driver="evd")
     shrinkage, h = 1 / (np.maximum(spectrum, 0)[:, None] + alphas), np.empty((len(Z), len(alphas)))
     for rows in parts:
-        Phi = kept.pop(rows.start) if rows.start in kept else features.transform(Z[rows])
-        turned = matmul(Phi - mean.astype(Phi.dtype), Q.astype(Phi.dtype))
+        block: Any = kept.pop(rows.start) if rows.start in kept else features.transform(Z[rows])
+        turned = matmul(np.subtract(block, mean, dtype=block.dtype), Q.astype(block.dtype))
         h[rows] = matmul(np.square(turned, dtype=float), shrinkage)
     return s[:, None] * (1 / s.sum() + h)
 
-# %% ../../nbs/appendix/selection/07_ensemble.ipynb #d5c48136
+# %% ../../nbs/appendix/selection/07_ensemble.ipynb #343b883a
 def _with_gain(member: Member, T: Array, held_out: Array, s: Array) -> Member:
     """Set the factor that makes the exponentials of held-out logarithms right on average."""
     seen = np.where(np.isnan(T), np.nan, np.exp(np.clip(held_out, -50, 1.1)))
@@ -93,7 +93,8 @@ def choose_blend(
             to_target(member.target, Y[:, member.outputs]),
         )
         chosen, H = choose_alphas(K, T, s, copies, member.metric.alpha)
-        alphas, held_out = [*alphas, chosen], [*held_out, H]
+        alphas.append(chosen)
+        held_out.append(H)
         in_units.append(from_target(_with_gain(member, T, H, s).target, H))
     return alphas, held_out, _shares(members, in_units, Y, s, allowed)
 
@@ -131,7 +132,7 @@ def held_out_cells(
                 h[cells] = dense_leverages(K[np.ix_(rows, rows)], s[rows], alpha, True)
     return np.where(np.isnan(T), H, T - (T - H) / np.maximum(1 - h / copies[:, None], 1e-12))
 
-# %% ../../nbs/appendix/selection/07_ensemble.ipynb #eba81f00
+# %% ../../nbs/appendix/selection/07_ensemble.ipynb #47b9dd2c
 def fit_blend(
     X: Array, Y: Array, s: Array, copies: Array, guess: Array, settings: Settings
 ) -> tuple[list[dict[str, Any]], Array]:
@@ -171,7 +172,7 @@ def member_inputs(record: dict[str, Any], X: Array) -> Array:
 
 
 def predict_blend(
-    records: list[dict[str, Any]], X: Array, n_outputs: int, n_jobs: int | None
+    records: list[dict[str, Any]], X: Array, n_outputs: int, n_jobs: int | None = None
 ) -> Array:
     Y = np.zeros((len(X), n_outputs))
     for record in records:

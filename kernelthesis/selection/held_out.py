@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Design', 'Gains', 'gains_of', 'DenseDesign', 'LandmarkDesign', 'make_design', 'HeldOut', 'Validator']
 
-# %% ../../nbs/appendix/selection/04_held_out.ipynb #b3b995f6
+# %% ../../nbs/appendix/selection/04_held_out.ipynb #71ea2f14
 import weakref
 from collections.abc import Iterator
 from dataclasses import replace
@@ -14,7 +14,14 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.linalg import eigh
 
-from .._core.linalg import matmul, row_dots
+from kernelthesis._core.linalg import (
+    EPS,
+    matmul,
+    outer_gram,
+    row_dots,
+    shifted_cholesky,
+    triangular_solve,
+)
 from .._core.rows import Rows
 from ..features.gram import Gram, Solver, bordered
 from ..features.landmarks import LandmarkGram
@@ -110,7 +117,7 @@ class _CoupledGram(LandmarkGram):
 
         return solve
 
-# %% ../../nbs/appendix/selection/04_held_out.ipynb #fc5a12ae
+# %% ../../nbs/appendix/selection/04_held_out.ipynb #6a899b92
 class LandmarkDesign:
     """The features of a kernel, and its matrix A or None."""
 
@@ -131,7 +138,12 @@ class LandmarkDesign:
         return smoother_from_features(self.features, s, intercept)
 
     def leverages(self, c: Array, alpha: float, intercept: bool) -> Array:
-        return self.smoother(c, intercept).leverages(alpha, self.gains.values)
+        if self.gains.vectors is not None:
+            return self.smoother(c, intercept).leverages(alpha, self.gains.values)
+        shares = intercept * c / c.sum()  # one alpha needs no eigenvectors
+        scaled = (self.features - np.einsum("i,ij->j", shares, self.features)).T * np.sqrt(c)
+        whitened = triangular_solve(shifted_cholesky(outer_gram(scaled), alpha), scaled).T
+        return np.minimum(shares + row_dots(whitened, whitened), 1 - EPS)[:, None]
 
     def product(self, W: Array) -> Array:
         return self.gram().product(W)
@@ -146,7 +158,7 @@ def make_design(terms: list[Term], X: Rows, split: Split) -> Design:
     ((kernel, A),) = terms
     return LandmarkDesign(feature_map(kernel, X, split.landmarks).transform(X[split.rows]), A)
 
-# %% ../../nbs/appendix/selection/04_held_out.ipynb #be270b9d
+# %% ../../nbs/appendix/selection/04_held_out.ipynb #fc459d07
 class HeldOut(NamedTuple):
     """Held-out residuals, their positions in the split, and how well the worst fit was solved."""
 
@@ -187,12 +199,13 @@ class Validator:
         train, start = np.arange(len(self.s)) if rows is None else rows, None
         if fold in self._last and (last := self._last[fold])[0]() is design:
             start = replace(last[2], coef=last[2].coef * (alpha / last[1]))  # the same function
-        options = self.options | {"sample_weight": self.s[train], "start": start}
+        options: dict[str, Any] = self.options | {"sample_weight": self.s[train], "start": start}
         fit = solve_dual(design.gram(rows), self.V[train], loss, alpha, **options)
         if fit.converged:
             self._last[fold] = weakref.ref(design), alpha, fit
         coef = np.zeros_like(self.V)
         np.add.at(coef, train, fit.coef / alpha)  # a bootstrap repeats rows
+        assert fit.intercept is not None
         return fit, self.V - fit.intercept - design.product(coef)
 
     def _newton_step(self, design: Design, loss: Any, alpha: float) -> HeldOut:

@@ -5,8 +5,8 @@
 # %% auto #0
 __all__ = ['PARTS', 'Metric', 'likelihood', 'evidence', 'prior', 'learn_metric']
 
-# %% ../../nbs/1_duality/15_metric.ipynb #fff96c26
-from collections.abc import Sequence
+# %% ../../nbs/1_duality/15_metric.ipynb #16019568
+from collections.abc import Callable, Sequence
 from functools import reduce
 from operator import add
 from typing import NamedTuple
@@ -24,8 +24,8 @@ from kernelthesis._core.linalg import (
 from ..kernels import Gaussian, Kernel, Laplacian, Linear, Matern
 from ..solution import Array
 
-# %% ../../nbs/1_duality/15_metric.ipynb #7cd42060
-PARTS = {
+# %% ../../nbs/1_duality/15_metric.ipynb #55ce08b9
+PARTS: dict[str, Callable[[Array], Kernel]] = {
     "laplacian": lambda root: Laplacian(root),
     "matern": lambda root: Matern(gamma=np.ones_like(root)),
     "gaussian": lambda root: Gaussian(np.ones_like(root)),

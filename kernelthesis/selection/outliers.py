@@ -110,7 +110,7 @@ def explain(
     honest, corrupted = log_densities(fits[0].x, *data)
     return -fits[1].fun, -fits[0].fun, corrupted - honest
 
-# %% ../../nbs/1_duality/17_outliers.ipynb #e2990541
+# %% ../../nbs/1_duality/17_outliers.ipynb #d3337b53
 def on_the_steps(values: Array, mass: Array, counts: Any) -> tuple[float, Any, Any]:
     """Return the step between sorted values, or 0, and which values are honest and which broken."""
     common, honest = (mass > 0.02) & (counts > 2), np.zeros(len(values), dtype=bool)
@@ -148,7 +148,8 @@ def _convicted(
         return np.zeros_like(suspects)
     if nearness.min(initial=1) < 0.5:
         suspects &= deviations >= sizes[1 + nearness.argmin()]
-        suspects[~suspects] = judge_column(*(v[~suspects] for v in (y, m, others, s)), certain)
+        rest = ~suspects
+        suspects[rest] = judge_column(y[rest], m[rest], others[rest], s[rest], certain)
     return suspects
 
 
@@ -166,12 +167,11 @@ def judge_column(y: Array, m: Array, others: Array, s: Array, certain: bool) -> 
         )
     return rejected
 
-# %% ../../nbs/1_duality/17_outliers.ipynb #23811043
+# %% ../../nbs/1_duality/17_outliers.ipynb #1cdc27ed
 def _other_residuals(R: Array) -> Array:
     """Return, for each cell, the mean clipped and scaled residual in the rest of its row."""
-    z = np.ma.masked_invalid(R)
-    unit = np.ma.median(abs(z), axis=0).filled(0)
-    z = np.clip(z.filled(0) / np.where(unit > 0, unit, np.inf), -4, 4)
+    unit = weighted_median(np.abs(R), np.ones(len(R)))
+    z = np.clip(np.nan_to_num(R) / np.where(unit > 0, unit, np.inf), -4, 4)
     return (z.sum(axis=1, keepdims=True) - z) / max(R.shape[1] - 1, 1)
 
 
@@ -187,10 +187,10 @@ def _among_neighbours(metric: Metric, Z: Array, y: Array, suspects: Any) -> Any:
     ]
     return (near.min(axis=1) <= y[suspects]) & (y[suspects] <= near.max(axis=1))
 
-# %% ../../nbs/1_duality/17_outliers.ipynb #6b4906c0
+# %% ../../nbs/1_duality/17_outliers.ipynb #73041b17
 def screen_cells(X: Array, Y: Array, s: Array, robust: Any) -> tuple[Any, Array]:
     """Return which cells of Y are corrupted, and the pilot's prediction of every cell."""
-    Z, rows = in_view(fit_view(X, s, ranks=True), X), metric_rows(*X.shape, most=500)
+    Z, rows = in_view(fit_view(X, s, ranks=True), X), metric_rows(len(X), X.shape[1], most=500)
     rejected, metric, guess = np.zeros(Y.shape, dtype=bool), None, Y
     for _ in range(3):
         trusted = np.where(rejected, np.nan, Y)
