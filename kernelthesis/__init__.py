@@ -28,7 +28,7 @@ from .mom.regression import MoMRegressor
 from .mom.tournament import TournamentSearch
 from .solution import Solution
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 __all__ = [
     "IOKR",
