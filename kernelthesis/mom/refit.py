@@ -101,7 +101,7 @@ def bisquare_steps(sample: Sample, u: Array, scale: float, tol: float, max_iter:
         history=np.array(moves[1:]),
     )
 
-# %% ../../nbs/3_median_of_means/13_refit.ipynb #d6c2f63f
+# %% ../../nbs/3_median_of_means/13_refit.ipynb #2b0fcf94
 def elemental_starts(sample: Sample, u: Array, count: int, rng: np.random.Generator) -> Array:
     """Return exact fits to p random rows. What those rows leave open stays as it is in `u`."""
     n = len(sample.y)
@@ -120,7 +120,7 @@ def trimmed_starts(sample: Sample, distances: Array, most: int) -> Array:
     joint = np.hypot(distances, offsets[0] * np.median(distances))
     sizes = np.vstack([0 * joint, distances, joint, np.linalg.norm(sample.Z, axis=1), offsets])
     halves = sizes[:most] <= np.median(sizes[:most], axis=1, keepdims=True)
-    return sample.step(np.zeros((len(halves), sample.Z.shape[1])), 1.0 * halves, sample.y)
+    return sample.step(np.zeros((len(halves), sample.Z.shape[1])), halves.astype(float), sample.y)
 
 # %% ../../nbs/3_median_of_means/13_refit.ipynb #8b8e4a80
 def search(sample: Sample, distances: Array, start: Array, rng: np.random.Generator) -> Array:
