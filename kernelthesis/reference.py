@@ -13,42 +13,67 @@ import cvxpy as cp
 import numpy as np
 from numpy.typing import NDArray
 
-# %% ../nbs/0_foundations/00_reference.ipynb #fcdd8f25
+# %% ../nbs/0_foundations/00_reference.ipynb #6fb52df8
 Array = NDArray[np.float64]
 
 
 def gram_root(K: Array) -> Array:
-    """Return F, of shape (n, rank), such that F @ F.T equals the positive semidefinite K."""
+    """Return F, of shape (n, rank), such that F @ F.T equals the positive semidefinite K.
+
+    Examples
+    --------
+    >>> gram_root(np.array([[4.0, 2.0], [2.0, 1.0]])).ravel() ** 2
+    array([4., 1.])
+    """
     values, vectors = np.linalg.eigh(K)
     keep = values > len(K) * np.finfo(float).eps * values[-1]
     return vectors[:, keep] * np.sqrt(values[keep])
 
-# %% ../nbs/0_foundations/00_reference.ipynb #74b6472a
+# %% ../nbs/0_foundations/00_reference.ipynb #4db776a0
 def minimise(objective: Any, constraints: Sequence[Any] = (), tol: float = 1e-9) -> float:
-    """Minimise a cvxpy expression and return its optimal value."""
+    """Minimise a cvxpy expression and return its optimal value.
+
+    Examples
+    --------
+    >>> x = cp.Variable()
+    >>> round(minimise(cp.square(x - 3), [x <= 1]), 4)
+    4.0
+    """
     problem = cp.Problem(cp.Minimize(objective), list(constraints))
     problem.solve(solver=cp.CLARABEL, tol_gap_abs=tol, tol_gap_rel=tol, tol_feas=tol)
     if problem.status not in (cp.OPTIMAL, cp.OPTIMAL_INACCURATE):
         raise ValueError(f"cvxpy found no optimum: the problem is {problem.status}.")
     return float(problem.value)
 
-# %% ../nbs/0_foundations/00_reference.ipynb #b28338a6
+# %% ../nbs/0_foundations/00_reference.ipynb #268cf51f
 Expression = Callable[[Any], Any]
 
 
 class ReferenceLoss(NamedTuple):
-    """A radial loss in cvxpy's terms: f, its conjugate, and the largest slope of f."""
+    """A radial loss in cvxpy's terms: f, its conjugate, and the largest slope of f.
+
+    Examples
+    --------
+    >>> absolute = ReferenceLoss(lambda t: t, lambda s: 0 * s, 1.0)
+    >>> round(primal_reference(np.eye(1), np.array([[3.0]]), absolute, 1.0)[0], 4)
+    2.5
+    """
 
     value: Expression
     conjugate: Expression
     radius: float = np.inf
 
-# %% ../nbs/2_autoencoders/01_layers.ipynb #f591f418
+# %% ../nbs/2_autoencoders/01_layers.ipynb #fb22ce4a
 def last_layer_reference(K: Array, G: Array, alpha: float, loss: Any = None) -> float:
     """Return the least Σ loss(‖h(z_i) − y_i‖) + (alpha/2)·‖h‖² over a network's last layer h.
 
     K is the Gram matrix of the layer's inputs, and G that of the outputs. `loss` maps a cvxpy
     vector of norms to their losses, and is t²/2 by default.
+
+    Examples
+    --------
+    >>> round(last_layer_reference(np.eye(2), np.eye(2), alpha=1.0), 4)
+    0.5
     """
     F, V = gram_root(K), gram_root(G)
     A = cp.Variable((F.shape[1], V.shape[1]))
@@ -56,9 +81,16 @@ def last_layer_reference(K: Array, G: Array, alpha: float, loss: Any = None) -> 
     misfit = cp.square(residuals) / 2 if loss is None else loss(cp.norm(residuals, axis=1))
     return minimise(cp.sum(misfit) + alpha / 2 * cp.sum_squares(A), tol=1e-8)
 
-# %% ../nbs/1_duality/01_problem.ipynb #f7886a56
+# %% ../nbs/1_duality/01_problem.ipynb #b585482f
 def reference_loss(loss: Any) -> ReferenceLoss:
-    """Transcribe a loss of `kernelthesis.losses` into cvxpy."""
+    """Transcribe a loss of `kernelthesis.losses` into cvxpy.
+
+    Examples
+    --------
+    >>> from kernelthesis.losses import Huber
+    >>> print(reference_loss(Huber(1.0)).value(cp.Constant(3.0)).value)
+    2.5
+    """
     match type(loss).__name__:
         case "ReferenceLoss":
             return loss
@@ -109,7 +141,7 @@ def _reference_envelope(loss: Any, f: Any, conjugate: Any, bound: float) -> Refe
     value = convolved(lambda v: loss.kappa * cp.abs(v))
     return ReferenceLoss(value, conjugate, min(bound, loss.kappa))
 
-# %% ../nbs/1_duality/01_problem.ipynb #995c71da
+# %% ../nbs/1_duality/01_problem.ipynb #bab12617
 def primal_reference(
     K: Array,
     Y: Array,
@@ -118,7 +150,15 @@ def primal_reference(
     sample_weight: Array | None = None,
     fit_intercept: bool = False,
 ) -> tuple[float, Array]:
-    """Minimise Σ sᵢ f(‖h(xᵢ) + b − yᵢ‖) + (alpha/2)‖h‖². Return the minimum and fitted values."""
+    """Minimise Σ sᵢ f(‖h(xᵢ) + b − yᵢ‖) + (alpha/2)‖h‖². Return the minimum and fitted values.
+
+    Examples
+    --------
+    >>> from kernelthesis.losses import Huber
+    >>> minimum, fitted = primal_reference(np.eye(1), np.array([[3.0]]), Huber(1.0), 1.0)
+    >>> round(minimum, 4), fitted.round(2)
+    (2.0, array([[1.]]))
+    """
     (n, d), F = Y.shape, gram_root(K)
     s = np.ones(n) if sample_weight is None else sample_weight
     theta, b, t = cp.Variable((F.shape[1], d)), cp.Variable((1, d)), cp.Variable(n, nonneg=True)
@@ -126,7 +166,7 @@ def primal_reference(
     objective = s @ reference_loss(loss).value(t) + alpha / 2 * cp.sum_squares(theta)
     return minimise(objective, [cp.norm(fitted - Y, axis=1) <= t], tol=1e-8), fitted.value
 
-# %% ../nbs/1_duality/01_problem.ipynb #84ea9d6d
+# %% ../nbs/1_duality/01_problem.ipynb #cbcf1007
 def dual_reference(
     K: Array,
     Y: Array,
@@ -135,7 +175,15 @@ def dual_reference(
     sample_weight: Array | None = None,
     fit_intercept: bool = False,
 ) -> tuple[float, Array]:
-    """Minimise the dual D of `primal_reference`. Return −min D, which is min P, and W."""
+    """Minimise the dual D of `primal_reference`. Return −min D, which is min P, and W.
+
+    Examples
+    --------
+    >>> from kernelthesis.losses import Huber
+    >>> minimum, W = dual_reference(np.eye(1), np.array([[3.0]]), Huber(1.0), 1.0)
+    >>> round(minimum, 4), W.round(2)
+    (2.0, array([[1.]]))
+    """
     (n, d), (_, conjugate, bound) = Y.shape, reference_loss(loss)
     s = np.ones(n) if sample_weight is None else sample_weight
     W, slopes = cp.Variable((n, d)), cp.Variable(n, nonneg=True)
@@ -146,11 +194,17 @@ def dual_reference(
     objective = quadratic - cp.sum(cp.multiply(Y, W)) + s @ conjugate(slopes)
     return -minimise(objective, constraints, tol=1e-8), W.value
 
-# %% ../nbs/4_sample_bias/01_vardi.ipynb #b94d58e1
+# %% ../nbs/4_sample_bias/01_vardi.ipynb #25d667d9
 def vardi_reference(bias: Array, source: Any) -> Array:
     """Return Vardi's weights, by minimising the convex function F with cvxpy.
 
     `bias[i, k]` is the bias of sample k at row i, and `source[i]` the sample of row i.
+
+    Examples
+    --------
+    >>> bias = np.array([[1.0, 0.0], [1.0, 1.0], [1.0, 1.0], [0.0, 1.0]])
+    >>> vardi_reference(bias, [0, 0, 1, 1]).round(2)
+    array([0.33, 0.17, 0.17, 0.33])
     """
     n, n_samples = bias.shape
     r, u = np.bincount(source, minlength=n_samples) / n, cp.Variable(n_samples)
@@ -246,7 +300,7 @@ def cellwise_reference(
             cost, bounds = s @ reference_loss(loss).value(t), [cp.norm(R, axis=1) <= t]
     return minimise(cost + alpha / 2 * cp.sum_squares(theta), bounds, tol=1e-8), fitted.value
 
-# %% ../nbs/1_duality/05_operators.ipynb #2af72fa0
+# %% ../nbs/1_duality/05_operators.ipynb #e29d7205
 def operator_reference(
     terms: Sequence[tuple[Array, Array]],
     Y: Array,
@@ -258,6 +312,13 @@ def operator_reference(
     """Solve the problem of `primal_reference` for the kernel Σ K ⊗ A, over the pairs in `terms`.
 
     Return the minimum and the fitted values.
+
+    Examples
+    --------
+    >>> from kernelthesis.losses import Huber
+    >>> terms, Y = [(np.eye(1), np.eye(2))], np.array([[3.0, 4.0]])
+    >>> operator_reference(terms, Y, Huber(1.0), 1.0)[1].round(2)
+    array([[0.6, 0.8]])
     """
     (n, d), F = Y.shape, gram_root(np.sum([np.kron(K, A) for K, A in terms], axis=0))
     s = np.ones(n) if sample_weight is None else sample_weight
@@ -266,13 +327,18 @@ def operator_reference(
     objective = s @ reference_loss(loss).value(t) + alpha / 2 * cp.sum_squares(theta)
     return minimise(objective, [cp.norm(fitted - Y, axis=1) <= t], tol=1e-8), fitted.value
 
-# %% ../nbs/1_duality/07_margin.ipynb #c72e3682
+# %% ../nbs/1_duality/07_margin.ipynb #3f7057cb
 def margin_primal_reference(
     terms: Sequence[tuple[Array, Array]], Y: Array, alpha: float, sample_weight: Any = 1.0
 ) -> tuple[float, Array]:
     """Minimise Σ sᵢ max(0, 1 − ⟨h(xᵢ), yᵢ⟩) + (alpha/2)‖h‖². Return the minimum and fitted values.
 
     The kernel is Σ k·A, and `terms` holds the pairs (K, A).
+
+    Examples
+    --------
+    >>> round(margin_primal_reference([(np.eye(1), np.eye(1))], np.eye(1), 2.0)[0], 4)
+    0.75
     """
     fitted: Any = 0
     penalty = 0
@@ -284,9 +350,15 @@ def margin_primal_reference(
     value = minimise(cp.sum(cp.multiply(sample_weight, hinges)) + alpha / 2 * penalty)
     return value, fitted.value
 
-# %% ../nbs/1_duality/07_margin.ipynb #5a4fd000
+# %% ../nbs/1_duality/07_margin.ipynb #4b69bb6b
 def margin_dual_reference(Q: Array, alpha: float, sample_weight: Any = 1.0) -> tuple[float, Array]:
-    """Minimise aᵀQa/(2·alpha) − Σ aᵢ over 0 ≤ a ≤ s. Return minus the minimum, and a."""
+    """Minimise aᵀQa/(2·alpha) − Σ aᵢ over 0 ≤ a ≤ s. Return minus the minimum, and a.
+
+    Examples
+    --------
+    >>> round(margin_dual_reference(np.eye(1), 2.0)[0], 4)
+    0.75
+    """
     a = cp.Variable(len(Q))
     objective = cp.sum_squares(gram_root(Q).T @ a) / (2 * alpha) - cp.sum(a)
     return -minimise(objective, [a >= 0, a <= sample_weight]), np.asarray(a.value)
@@ -335,7 +407,7 @@ def functional_reference(
     )
     return minimise(objective, constraints, tol=1e-8), fitted.value
 
-# %% ../nbs/1_duality/09_leave_one_out.ipynb #19f99e0a
+# %% ../nbs/1_duality/09_leave_one_out.ipynb #ac064f04
 def leave_one_out_reference(
     K: Array,
     Y: Array,
@@ -344,7 +416,15 @@ def leave_one_out_reference(
     sample_weight: Array | None = None,
     fit_intercept: bool = False,
 ) -> Array:
-    """Return the residual of each row under the model that was fitted without it."""
+    """Return the residual of each row under the model that was fitted without it.
+
+    Examples
+    --------
+    >>> from kernelthesis.losses import Squared
+    >>> K, Y = np.ones((2, 2)), np.array([[3.0], [4.0]])
+    >>> leave_one_out_reference(K, Y, Squared(), 1.0).ravel().round(2)
+    array([1. , 2.5])
+    """
     s = np.ones(len(Y)) if sample_weight is None else sample_weight
     residuals = np.empty(Y.shape)
     for i in range(len(Y)):
@@ -352,12 +432,19 @@ def leave_one_out_reference(
         residuals[i] = Y[i] - primal_reference(K, Y, loss, alpha, others, fit_intercept)[1][i]
     return residuals
 
-# %% ../nbs/3_median_of_means/09_regression.ipynb #1f809c98
+# %% ../nbs/3_median_of_means/09_regression.ipynb #aa1a3cd1
 def least_squares_reference(X: Array, Y: Array, alpha: Any) -> tuple[float, Array, Array]:
     """Solve `MoMRegressor`'s problem for one block, with Y of shape (n, n_outputs).
 
     `alpha` is a number, or one per feature. Returns the optimal mean risk, the coefficients, of
     shape (n_outputs, n_features), and the intercepts.
+
+    Examples
+    --------
+    >>> X = np.array([[0.0], [1.0], [2.0]])
+    >>> _, coef, intercept = least_squares_reference(X, 2 * X + 1, 0.0)
+    >>> coef.round(2), intercept.round(2)
+    (array([[2.]]), array([1.]))
     """
     n, d = X.shape
     beta, c = cp.Variable((d, Y.shape[1])), cp.Variable((1, Y.shape[1]))
@@ -366,12 +453,17 @@ def least_squares_reference(X: Array, Y: Array, alpha: Any) -> tuple[float, Arra
     value = minimise((loss + penalty) / (2 * n))
     return value, np.asarray(beta.value).T, np.asarray(c.value)[0]
 
-# %% ../nbs/3_median_of_means/10_classification.ipynb #332f664d
+# %% ../nbs/3_median_of_means/10_classification.ipynb #f9e70f06
 def logistic_reference(X: Array, y: Any, alpha: Any) -> tuple[float, Array]:
     """Solve `MoMClassifier`'s problem for one block, with labels 0, 1, ...
 
     `alpha` is a number, or one per feature. Returns the optimal mean risk, and the probabilities
     of the training rows.
+
+    Examples
+    --------
+    >>> logistic_reference(np.ones((4, 1)), [0, 1, 1, 1], 1.0)[1][0].round(2)
+    array([0.25, 0.75])
     """
     (n, d), n_classes = X.shape, max(y) + 1
     n_scores = 1 if n_classes == 2 else n_classes
@@ -385,11 +477,16 @@ def logistic_reference(X: Array, y: Any, alpha: Any) -> tuple[float, Array]:
     odds = np.exp(scores.value - scores.value.max(axis=1, keepdims=True))
     return value, odds / odds.sum(axis=1, keepdims=True)
 
-# %% ../nbs/3_median_of_means/11_metric_learning.ipynb #63a2c4ae
+# %% ../nbs/3_median_of_means/11_metric_learning.ipynb #76677ad5
 def metric_reference(X: Array, y: Any, alpha: Any) -> tuple[float, Array]:
     """Solve `MoMMetricLearner`'s problem for one block.
 
     `alpha` is a number, or one per feature. Returns the optimal mean risk and the matrix M.
+
+    Examples
+    --------
+    >>> metric_reference(np.array([[0.0], [1.0]]), np.array([0, 1]), 1.0)[1].round(2)
+    array([[3.]])
     """
     n, d = X.shape
     i, j = np.triu_indices(n, 1)
@@ -399,11 +496,16 @@ def metric_reference(X: Array, y: Any, alpha: Any) -> tuple[float, Array]:
     value = minimise(cp.mean(hinges) + (alpha * np.ones(d)) @ cp.diag(M) / (2 * n))
     return value, np.asarray(M.value)
 
-# %% ../nbs/3_median_of_means/12_ranking.ipynb #8f8e778d
+# %% ../nbs/3_median_of_means/12_ranking.ipynb #aabe5602
 def ranking_reference(X: Array, y: Array, alpha: Any) -> tuple[float, Array]:
     """Solve `MoMRanker`'s problem for one block.
 
     `alpha` is a number, or one per feature. Returns the optimal mean risk and the coefficients.
+
+    Examples
+    --------
+    >>> ranking_reference(np.array([[0.0], [1.0]]), np.array([0, 1]), 1.0)[1].round(1)
+    array([0.7])
     """
     n, d = X.shape
     i, j = np.nonzero(y[:, None] > y[None, :])

@@ -59,7 +59,7 @@ def test_plumbing_stays_off_the_page(page):
 
 def test_every_public_name_has_an_example():
     # conftest.py runs each of them as a doctest, with nothing but the imports that the page shows.
-    items = {n: api.public(m)[n] for m, n in PUBLIC if m != "kernelthesis.reference"}
+    items = {n: api.public(m)[n] for m, n in PUBLIC}
     assert [name for name, item in items.items() if not (item.__doc__ and api.example(item))] == []
 
 

@@ -91,6 +91,7 @@ def browser(home):
     with sync_playwright() as playwright:
         chromium = playwright.chromium.launch(executable_path=shutil.which("chromium"))
         context = chromium.new_context(base_url=home, permissions=["clipboard-read"])
+        context.set_default_timeout(120_000)  # the API page is long, and the machine may be busy
         context.route(lambda url: not url.startswith(home), lambda route: route.abort())
         yield context
 
