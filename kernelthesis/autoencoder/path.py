@@ -16,7 +16,7 @@ from sklearn.metrics import pairwise_distances_argmin
 from .._core.linalg import matmul
 from ..solution import Array, Indices
 
-# %% ../../nbs/2_autoencoders/04c_path.ipynb #32209e20
+# %% ../../nbs/2_autoencoders/04c_path.ipynb #4632cb3e
 def sort_key(V: Array) -> Array:
     """Return one number for each row, equal for equal rows and almost surely for no others."""
     return np.einsum("ij,j->i", V, np.cos(np.arange(1, V.shape[1] + 1) ** 2))
@@ -32,7 +32,7 @@ def thinned(s: Array, limit: int, *keys: Array) -> tuple[Indices, Array]:
     )
     weights = np.bincount(copies.ravel(), s)
     if len(rows) <= limit:
-        return rows, weights
+        return rows, weights.astype(float)
     steps = (np.arange(limit) + np.sqrt(0.5)) / limit  # irrational, to miss the rows' boundaries
     some, counts = np.unique(np.cumsum(weights).searchsorted(steps * s.sum()), return_counts=True)
     return rows[some], counts * weights.mean()

@@ -19,7 +19,7 @@ from ..kernels import Gaussian, Kernel, Linear, Matern
 from ..losses import Squared
 from ..solution import Array
 
-# %% ../../nbs/2_autoencoders/04b_selection.ipynb #b4db480a
+# %% ../../nbs/2_autoencoders/04b_selection.ipynb #65a7ffb9
 def contenders(X: Array, V: Array, s: Array, design: Design, mass: float) -> dict[str, Design]:
     """Return the networks to choose among, the plainest first. A typical row weighs `mass`."""
     (size,), origin = design.sizes, np.average(X, axis=0, weights=s)
@@ -35,14 +35,14 @@ def contenders(X: Array, V: Array, s: Array, design: Design, mass: float) -> dic
             init=init, supervised=False
         )
 
-    first, last = 1 / variance * Linear(origin), 1 / variance * Linear()
+    first, last = Linear(origin) * (1 / variance), Linear() * (1 / variance)
     median, deviations = Gaussian().resolve(X, s), np.sqrt(kept * variance / (kept.sum() or 1))
     gammas = np.divide(0.3, deviations * deviations.sum(), out=np.zeros(size), where=kept > 0)
     q1, q2 = Gaussian()._narrowed(median, 1.5), Matern(1.5, gammas)
     bumps = Gaussian()._narrowed(median, RULE.first_gamma), Gaussian(RULE.later_gamma / variance)
     found = {
-        "PCA": network(first + 0 * q1, last + 0 * q2, r / 10, r / 10),
-        "bent PCA": network(first + r * q1, last + r * q2, 1.3 * r, 0.6 * r),
+        "PCA": network(first + q1 * 0, last + q2 * 0, r / 10, r / 10),
+        "bent PCA": network(first + q1 * r, last + q2 * r, 1.3 * r, 0.6 * r),
         "Gaussian": network(
             *bumps, RULE.hidden_alpha * max(r, 1e-3), RULE.last_alpha * max(r, 1e-3)
         ),

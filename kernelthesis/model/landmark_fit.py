@@ -88,7 +88,7 @@ def _factor(A: Array) -> Array:
     kept = values >= min(len(A) * EPS * values[-1], values[-1])
     return np.ascontiguousarray((vectors * np.sqrt(np.maximum(values, 0))).T[kept])
 
-# %% ../../nbs/appendix/model/07_landmark_fit.ipynb #c2c228c6
+# %% ../../nbs/appendix/model/07_landmark_fit.ipynb #4947f632
 def _has_room(n_floats: float, share: float) -> bool:
     budget = share * get_config()["working_memory"] * 2**20
     return bool(8 * n_floats <= budget and (n_floats < 1e6 or 8 * n_floats <= memory_limit() / 4))
@@ -108,7 +108,7 @@ def _pilot(problem: LandmarkProblem, pieces: list[Any], n: int, n_jobs: int | No
     if not weights.any() or (sampling_rate(problem, n) == 1 and problem.one_row.quadratic):
         return None
     m, factor = len(problem.root), n / len(V)
-    rooms = {
+    rooms: dict[str, Any] = {
         "room_for_kernel": _has_room(len(V) * m, 0.5),
         "room_for_state": _has_room(V.size, 0.1),
     }
@@ -133,7 +133,7 @@ def _coefficients(problem: LandmarkProblem, theta: Array) -> Array:
         theta = matmul(theta / np.maximum(row_dots(B, B), np.finfo(float).tiny), B)
     return triangular_solve(problem.root, theta, transpose=True)
 
-# %% ../../nbs/appendix/model/07_landmark_fit.ipynb #6f385307
+# %% ../../nbs/appendix/model/07_landmark_fit.ipynb #dd917cc6
 def check_landmark_fit(m: int, d: int) -> None:
     """Refuse m landmarks and d outputs if their matrices would not fit in memory."""
     what = f"A fit with {m:,} landmarks"
@@ -161,7 +161,9 @@ def fit_landmarks(
     operator = settings.operator
     if isinstance(operator, OutputCovariance):
         operator = Separable(_covariance(rows, intercept))
-    kernel, A = term = resolve_terms(settings.kernels, operator, *sample, intercept)[0]
+    kernel, A = term = resolve_terms(settings.kernels, operator, sample[0], sample_V, s, intercept)[
+        0
+    ]
     if kernel._pairwise:
         features, basis = feature_map(kernel, X, indices), indices
         anchors = np.argmax(indices == features.basis[:, None], axis=1)

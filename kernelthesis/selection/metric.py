@@ -24,7 +24,7 @@ from kernelthesis._core.linalg import (
 from ..kernels import Gaussian, Kernel, Laplacian, Linear, Matern
 from ..solution import Array
 
-# %% ../../nbs/1_duality/15_metric.ipynb #55ce08b9
+# %% ../../nbs/1_duality/15_metric.ipynb #569e731d
 PARTS: dict[str, Callable[[Array], Kernel]] = {
     "laplacian": lambda root: Laplacian(root),
     "matern": lambda root: Matern(gamma=np.ones_like(root)),
@@ -52,7 +52,7 @@ class Metric(NamedTuple):
 
     @property
     def kernel(self) -> Kernel:
-        return reduce(add, [a * kernel for a, kernel in self.terms])
+        return reduce(add, [kernel * a for a, kernel in self.terms])
 
     @property
     def alpha(self) -> float:

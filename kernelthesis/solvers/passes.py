@@ -195,7 +195,7 @@ def _certificate(problem: LandmarkProblem, line: Line, point: "Point", batch: Ba
     Z = (Z - rows.fit.shares(Z, point.excess) * point.shift) / point.shrink
     return _gap_sums(problem, rows.fit, Z, R), [weights]
 
-# %% ../../nbs/appendix/solvers/11_passes.ipynb #ee1c72a3
+# %% ../../nbs/appendix/solvers/11_passes.ipynb #f99311bc
 class Point(NamedTuple):
     """What a pass learned about the point x, at t along its line."""
 
@@ -218,7 +218,9 @@ class Passes:
 
     def __init__(self, problem: LandmarkProblem, rows: Batches) -> None:
         self.problem, self.rows, self.excess = problem, rows, 1.0
-        self._number, self._before, self._last = -1, 0.0, 0.0  # ΦᵀZ, when it is carried
+        self._number = -1
+        self._before: Array | float = 0.0  # ΦᵀZ, when it is carried
+        self._last: Array | float = 0.0
         self._sent: tuple[Line | None, Any] = None, None
 
     def _total(self, visit: Any, line: Line, *arguments: Any) -> Sums:

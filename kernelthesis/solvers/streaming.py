@@ -200,7 +200,7 @@ def _start(problem: LandmarkProblem, pilot: Passes | None, x: Array | None) -> A
             descent.step(promised)
     return descent.point.x, descent.line.sigma, descent.hessian
 
-# %% ../../nbs/1_duality/12_streaming.ipynb #3f1cc88f
+# %% ../../nbs/1_duality/12_streaming.ipynb #61afac68
 def solve_by_streaming(
     problem: LandmarkProblem,
     rows: Batches,
@@ -212,7 +212,7 @@ def solve_by_streaming(
     verbose: bool = False,
 ) -> Solution:
     """Minimise (1) until the relative gap (2) is at most `tol`. The solution's `coef` is Θ."""
-    history = []
+    history: list[float] = []
     with progress(None, "landmark fit", verbose) as bar, np.errstate(all="ignore"):
         descent = _Descent(Passes(problem, rows), *_start(problem, pilot, start))
         while True:
