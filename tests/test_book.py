@@ -138,4 +138,9 @@ def test_every_folder_is_in_the_sidebar():
 
 @pytest.mark.parametrize("experiment", pages.PUBLISHED.findall(prose("guide/60_thesis.ipynb")))
 def test_the_thesis_page_finds_the_tables_that_it_quotes(experiment):
-    assert pages.published_tables(experiment)
+    assert re.search("published|thesis", "".join(pages.published_tables(experiment)))
+
+
+def test_the_thesis_page_quotes_our_table_when_the_published_one_stands_apart():
+    ours, published = pages.published_tables("5_experiments/40_adult.ipynb")
+    assert "Test accuracy" in ours and "thesis" in published

@@ -85,15 +85,15 @@ def link_names(cell: Any) -> None:
 
 
 def published_tables(notebook: str) -> list[str]:
-    """Return an experiment's stored tables that hold published figures, with their captions."""
+    """Return an experiment's first table, our result, and any with published figures."""
     cells = json.loads((NBS / notebook).read_bytes())["cells"]
     outputs = [output.get("data", {}) for cell in cells for output in cell.get("outputs", [])]
     text = "\n\n".join("".join(output.get("text/markdown", "")) for output in outputs)
     tables = re.findall(r"(?m)^([^|\n].*)\n\n((?:\|.*\n?)+)", text)
     return [
         f"**{caption}**\n\n{rows}"
-        for caption, rows in tables
-        if re.search("published|thesis", caption + rows)
+        for place, (caption, rows) in enumerate(tables)
+        if not place or re.search("published|thesis", caption + rows)
     ]
 
 
