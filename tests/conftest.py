@@ -37,6 +37,7 @@ def pytest_collection_modifyitems(items):
             # An example needs a data set if it calls its loader, or the experiment of that name.
             source = "".join(example.source for example in item.dtest.examples)
             names += [name for name in SOURCES if f"{name}(" in source]
+            names += ["panel"] * source.startswith("quantiles(")
         for name in names:
             if not all(local_path(url).exists() for url in SOURCES[name]):
                 reason = f"needs the {name} data: run kernelthesis.datasets.load_{name}() once"

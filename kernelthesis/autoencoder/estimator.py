@@ -84,7 +84,7 @@ def encoded(model: Any, X: Any) -> Iterator[tuple[Array, Array]]:
             rows = images if encoder[0][0]._isotropic else X[batch]
         yield forward(encoder, rows), images
 
-# %% ../../nbs/2_autoencoders/03_estimator.ipynb #2b5529d1
+# %% ../../nbs/2_autoencoders/03_estimator.ipynb #8898d6a8
 @estimator
 class KernelAutoencoder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
     """An autoencoder made of kernel layers, for vectors or for any objects that have a kernel.
@@ -221,7 +221,8 @@ class KernelAutoencoder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseE
         V, anchors, root, loss = embed_outputs(kernel, targets, design.loss, roles)
         mean, (first, *later) = best_constant(loss, V, s) if plain else None, design.kernels
         on_images = not plain and first._isotropic
-        if mean is not None and kernel is None:
+        if kernel is None:
+            assert mean is not None
             rows, V = dense(rows), V - mean
             V -= best_constant(loss, V, s)  # what rounding took from a mean far from the origin
         elif on_images and clean is None:
