@@ -269,9 +269,15 @@ def test_search_completes_a_name(search):
 def test_search_leads_from_every_concept_to_its_chapter(search):
     terms = finish.glossary() | {"huber": "0_foundations/radial.html"}
     assert terms["duality gap"] == "1_duality/problem.html"
-    names = {name.lower() for name in api.homes()}  # a term that is a name too comes second
-    first = {term: search(term)[term in names].partition("#")[0] for term in terms}
-    assert first == terms
+    wrong = {}
+    for term, chapter in terms.items():
+        links = search(term)
+        # A term that is a name too has that name's entry above its chapter.
+        entry = re.compile(rf"guide/api\.html#\w+-{re.escape(term)}", re.IGNORECASE)
+        links = [link for link in links if not entry.fullmatch(link)]
+        if links[0].partition("#")[0] != chapter:
+            wrong[term] = links[:2]
+    assert not wrong, str(wrong)
 
 
 def test_search_puts_the_chapters_above_the_internals(search):
