@@ -283,7 +283,11 @@ def test_score_matches_the_outputs_by_name(name, library):
     model, y = case(name)
     columns = {f"y{j}": v for j, v in enumerate((y if y.ndim > 1 else TARGETS["vector"]).T)}
     given, turned = library.DataFrame(columns), library.DataFrame(dict(reversed(columns.items())))
-    assert model.fit(X, given).score(X, turned) == pytest.approx(model.score(X, given))
+    if hasattr(model.fit(X, given), "candidate_scores"):  # structured outputs are never reordered
+        with pytest.raises(ValueError, match="in order"):
+            model.score(X, turned)
+    else:
+        assert model.score(X, turned) == pytest.approx(model.score(X, given))
 
 
 @every_estimator

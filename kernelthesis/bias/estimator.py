@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['BiasFunction', 'DebiasedEstimator', 'debiased_scorer']
 
-# %% ../../nbs/4_sample_bias/06_estimator.ipynb #7ed7f4e4
+# %% ../../nbs/4_sample_bias/06_estimator.ipynb #eda4aabc
 import inspect
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -30,6 +30,7 @@ from .calibration import calibrate, weights_of_new_rows
 from .tables import read_numbers
 from .weights import Debiased, check_biases, debias
 from ..features.items import column_names
+from ..kernels import as_kernel
 from ..model.estimator import estimator
 from ..solution import Array
 
@@ -210,7 +211,7 @@ def _as_array(data: Any) -> Any:
             return np.array(data)
     return data
 
-# %% ../../nbs/4_sample_bias/06_estimator.ipynb #0c1384a9
+# %% ../../nbs/4_sample_bias/06_estimator.ipynb #394f9c19
 @estimator
 class DebiasedEstimator(Wrapper):
     """Fit an estimator for the population, from biased samples.
@@ -350,6 +351,8 @@ class DebiasedEstimator(Wrapper):
         name, model = 'strength, unless "auto",', clone(self.estimator)
         strength = 1.0 if automatic else check_number(name, self.strength, at_least=0)
         arguments, losses = _require_weights(model), None
+        if self.kernel is not None:
+            as_kernel(self.kernel)  # a mistyped name is refused even if no reference uses it
         functions = None if self.bias_functions is None else _name_functions(self.bias_functions)
         refuse_dask("DebiasedEstimator", X, y, source, bias)
         X, y = unmasked(X), unmasked(y)

@@ -133,7 +133,7 @@ def _bias_removed(population: Any, shape: str, n_draws: int, rng: np.random.Gene
         for name, error, shares in zip(outcomes, raw, removed.T.round(1), strict=True)
     ]
 
-# %% ../../nbs/5_experiments/44_schools.ipynb #2903768b
+# %% ../../nbs/5_experiments/44_schools.ipynb #569d40f0
 @styled
 def schools(*, quick: bool = False, random_state: int = 0, verbose: bool = False) -> Report:
     """Calibrate biased samples of California's schools, and compare with the truth and with R.
@@ -158,7 +158,7 @@ def schools(*, quick: bool = False, random_state: int = 0, verbose: bool = False
         coverages, raked, scores = _raked_draws(data.population, 20 if quick else 500, rng)
         bar.update()
         for shape in _SHAPES:
-            shapes += _bias_removed(data.population, shape, 2 if quick else 20, rng)
+            shapes += _bias_removed(data.population, shape, 8 if quick else 20, rng)
             bar.update()
     figure = Figure(figsize=(8.5, 3.2))
     left, right = figure.subplots(1, 2)
