@@ -282,7 +282,7 @@ def _table(names: list[str], estimates: Array, errors: Array, freedom: float, le
         lines.append(name.ljust(width) + "".join(f"{value:12.4g}" for value in row))
     return "\n".join(lines)
 
-# %% ../../nbs/3_median_of_means/09_regression.ipynb #cbaeea32
+# %% ../../nbs/3_median_of_means/09_regression.ipynb #a688c9f5
 @estimator
 class MoMRegressor(MultiOutputMixin, RegressorMixin, MoMEstimator):
     """Regression that survives outliers in both `X` and `y`, with standard errors.
@@ -357,7 +357,7 @@ class MoMRegressor(MultiOutputMixin, RegressorMixin, MoMEstimator):
     >>> X[:3], y[:3] = 50.0, -1000.0
     >>> model = MoMRegressor(random_state=0).fit(X, y)
     >>> model.coef_.round(1), model.coef_stderr_.round(3), np.flatnonzero(model.outliers_)
-    (array([ 2., -1.]), array([0.005, 0.005]), array([0, 1, 2]))
+    (array([ 2., -1.]), array([0.004, 0.005]), array([0, 1, 2]))
     """
 
     def __init__(

@@ -5,11 +5,12 @@
 # %% auto #0
 __all__ = ['score_bounds', 'surroundings', 'fit_noise', 'calibrate_intervals', 'intervals', 'ridge_alpha']
 
-# %% ../../nbs/1_duality/14_conformal.ipynb #fcf32d8b
+# %% ../../nbs/1_duality/14_conformal.ipynb #d8f0ba8b
 import math
 from typing import Any
 
 import numpy as np
+from sklearn import get_config
 
 from .._core.checks import check_number
 from .._core.linalg import batches, row_dots, shifted_cholesky, triangular_solve
@@ -79,7 +80,7 @@ def fit_noise(clues: Array, z: Array, weights: Array) -> Array:
         theta += 0.7 * np.linalg.solve(information, gradient[..., None])[..., 0]
     return theta
 
-# %% ../../nbs/1_duality/14_conformal.ipynb #39c963b4
+# %% ../../nbs/1_duality/14_conformal.ipynb #3f88b425
 def calibrate_intervals(
     kernel: Kernel, alpha: float, X: Rows, Y: Array, weights: Array, rows: Indices, residuals: Array
 ) -> dict[str, Any]:
@@ -89,7 +90,8 @@ def calibrate_intervals(
         np.where(np.isnan(Y[rows]), np.nan, residuals[first]),
         weights[rows] / weights[rows].mean(),
     )
-    chosen, itself = choose_landmarks(1000, len(rows), random_state=0), np.full(len(rows), -1)
+    most = int(np.clip(np.sqrt(get_config()["working_memory"] * 2**20 / 32), 200, 1000))
+    chosen, itself = choose_landmarks(most, len(rows), random_state=0), np.full(len(rows), -1)
     itself[chosen], reference = np.arange(len(chosen)), kernel._basis(X, rows[chosen])
     factor, near = surroundings(kernel, reference, alpha, X[rows], itself)
     z: Any = np.ma.masked_invalid(np.abs(R) / factor[:, None])

@@ -117,7 +117,7 @@ class _CoupledGram(LandmarkGram):
 
         return solve
 
-# %% ../../nbs/appendix/selection/04_held_out.ipynb #6a899b92
+# %% ../../nbs/appendix/selection/04_held_out.ipynb #3264044c
 class LandmarkDesign:
     """The features of a kernel, and its matrix A or None."""
 
@@ -141,7 +141,8 @@ class LandmarkDesign:
         if self.gains.vectors is not None:
             return self.smoother(c, intercept).leverages(alpha, self.gains.values)
         shares = intercept * c / c.sum()  # one alpha needs no eigenvectors
-        scaled = (self.features - np.einsum("i,ij->j", shares, self.features)).T * np.sqrt(c)
+        scaled = (self.features - np.einsum("i,ij->j", shares, self.features)).T
+        scaled *= np.sqrt(c)
         whitened = triangular_solve(shifted_cholesky(outer_gram(scaled), alpha), scaled).T
         return np.minimum(shares + row_dots(whitened, whitened), 1 - EPS)[:, None]
 
