@@ -8,6 +8,8 @@ from importlib import import_module
 import joblib
 import numpy as np
 import pytest
+import sklearn
+from packaging.version import Version
 from saved_models import FOLDER, parameters
 from sklearn.base import clone
 
@@ -26,6 +28,8 @@ def replays(record):
 
 @pytest.mark.parametrize("path", SAVED, ids=lambda path: f"{path.parent.name}-{path.stem}")
 def test_a_saved_model_loads_whole(path, tmp_path):
+    if path.stem == "debiased_scorer" and Version(sklearn.__version__) < Version("1.9"):
+        pytest.skip("holds a scorer of scikit-learn 1.9, which an older scikit-learn cannot run")
     record = pickle.loads(path.read_bytes())
     joblib.dump(record["model"], tmp_path / "again")
     for model in (record["model"], joblib.load(tmp_path / "again", mmap_mode="r")):
