@@ -27,7 +27,7 @@ from kernelthesis.selection.search import (
 )
 from ..solution import Array
 
-# %% ../../nbs/1_duality/10_tuning.ipynb #622092e2
+# %% ../../nbs/1_duality/10_tuning.ipynb #1898eaa7
 @estimator
 class OVKRegressorCV(OVKRegressor):
     """`OVKRegressor` that chooses its own alpha, bandwidth and threshold.
@@ -58,11 +58,12 @@ class OVKRegressorCV(OVKRegressor):
     missing : {"refuse", "skip"}, default="refuse"
         As in `OVKRegressor`. Missing cells count in no fit and in no held-out error.
     landmarks : int or array of int, optional
-        As in `OVKRegressor`; all candidates share them. The search takes 5,000 random rows, or
-        five for each landmark, within scikit-learn's `working_memory`. The final model is fitted
+        As in `OVKRegressor`; all candidates share them. The search takes 3,000 random rows, or
+        three for each landmark, within scikit-learn's `working_memory`. The final model is fitted
         on all rows.
     tol : float, default=1e-6
-        The relative duality gap at which each fit stops.
+        The relative duality gap at which each fit stops. With landmarks and 2,000 rows or more,
+        candidates stop at 1e-3, and only the final fit goes on.
     max_iter : int, default=1000
         Unless `alphas` is given, a candidate gets a third of these. One that does not converge is
         passed over, with a warning if it looked clearly better than the winner.

@@ -80,7 +80,7 @@ def merge_copies(X: Rows, y: Array, s: Array, rows: Indices, gram: bool) -> tupl
         return rows, s[rows]
     return rows[first], np.bincount(position, s[rows]).astype(float)
 
-# %% ../../nbs/appendix/selection/03_folds.ipynb #dc546319
+# %% ../../nbs/appendix/selection/03_folds.ipynb #26b9bc26
 def plan_split(
     X: Rows,
     y: Array,
@@ -99,7 +99,7 @@ def plan_split(
         m = len(landmarks := choose_landmarks(settings.landmarks, len(weights), rng))
         check_floats(16 * m**2, f"A search with {m:,} landmarks", "Take fewer landmarks")
         room = get_config()["working_memory"] * 2**20 // (4 * 8 * m)
-        max_rows = max_rows or int(max(min(room, max(5000, 5 * m)), 2 * m))
+        max_rows = max_rows or int(max(min(room, max(3000, 3 * m)), 2 * m))
     if max_rows is not None:
         rows = rows[choose_landmarks(max_rows, len(rows), rng)]
     if landmarks is None:

@@ -191,7 +191,7 @@ def any_kernel(settings: Settings) -> Settings:
         )
     return replace(settings, kernel=reduce(add, kernels))
 
-# %% ../../nbs/appendix/selection/05_search.ipynb #f7e938c5
+# %% ../../nbs/appendix/selection/05_search.ipynb #f98d53dc
 def search(
     X: Rows, V: Array, split: Split, settings: Settings, judge: Judge, alphas: Any = None
 ) -> list[Trial]:
@@ -211,6 +211,8 @@ def search(
         alphas is None
     ):  # give up early on a hard candidate, and leave the winner iterations to spare
         options["max_iter"] = -(-settings.max_iter // 3)
+    if split.landmarks is not None and len(V) >= 2000:  # a long table's candidates need only a rank
+        options["tol"] = max(settings.tol, 1e-3)
     with progress(None, "candidates", settings.verbose) as bar:
         walks = Walks(X, Validator(V, split, **options), judge, alphas, bar)
         for kernel in as_list("kernel", settings.kernel):
