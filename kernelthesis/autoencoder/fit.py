@@ -136,7 +136,7 @@ def embed_outputs(
     )
     return V, images.basis, images.root, loss
 
-# %% ../../nbs/appendix/autoencoder/01_fit.ipynb #350b2d68
+# %% ../../nbs/appendix/autoencoder/01_fit.ipynb #4859d8ad
 class Fitted(NamedTuple):
     """A trained network. Layer l maps z to `kernels[l](z, centres[l]) @ coefs[l]`."""
 
@@ -161,7 +161,8 @@ def fit_network(inputs: Rows, V: Array, design: Design, roles: Roles) -> Fitted:
     )
     last_layer: Callable[[Array], LastLayer] = partial(ridge_layer, layers[-1], V, weights=s)
     if roles.landmarks is not None:
-        last_layer = LandmarkLayer(layers[-1], V, loss, tol, centres, s)
+        slack = design.tol / 10 * (1 - len(centres) / len(V))  # none if every row is a landmark
+        last_layer = LandmarkLayer(layers[-1], V, loss, tol, centres, s, slack)
     elif not isinstance(loss, Squared):
         last_layer = DualLayer(layers[-1], V, loss, tol, s)
     network = Network(features, layers[:-1], last_layer, starts, curvature, centres, s)

@@ -23,7 +23,7 @@ from ..losses import RadialLoss, Squared
 from ..solution import Array, Indices, Solution
 from ..solvers.solve import solve_dual
 
-# %% ../../nbs/2_autoencoders/08_landmarks.ipynb #3a3bab7e
+# %% ../../nbs/2_autoencoders/08_landmarks.ipynb #a63ee516
 class LandmarkLayer:
     """Fits the last layer on landmarks, each time from the previous answer."""
 
@@ -35,14 +35,17 @@ class LandmarkLayer:
         tol: float,
         landmarks: Indices,
         weights: Array | None = None,
+        slack: float = 0.0,
     ) -> None:
         self.layer, self.V, self.loss, self.tol, self.landmarks = layer, V, loss, tol, landmarks
         self.weights = np.ones(len(V)) if weights is None else weights
         self.previous: Solution | None = None
+        self.negligible = slack * layer.alpha / self.weights.mean() * isinstance(loss, Squared)
 
     def __call__(self, Z: Array) -> LastLayer:
         kernel, alpha = self.layer
-        features = feature_map(kernel, Z, self.landmarks, tol=1e-10)
+        share = self.negligible / (kernel.diag(Z[self.landmarks]).max() or 1)
+        features = feature_map(kernel, Z, self.landmarks, tol=float(np.clip(share, 1e-10, 1e-3)))
         K, centres = kernel(Z, features.basis), np.asarray(features.anchors)
         A, solution = self._solve(triangular_solve(features.root, K.T).T)
         coef = features.coefficients(A)

@@ -117,7 +117,7 @@ def quasi_newton_step(gradient: Array, pairs: Sequence[tuple[Array, Array]]) -> 
         step += (weights.pop() - _dot(y, step) / _dot(s, y)) * s
     return step
 
-# %% ../../nbs/2_autoencoders/02_training.ipynb #0d7b76a5
+# %% ../../nbs/2_autoencoders/02_training.ipynb #de28c0c4
 def train(
     network: Network,
     *,
@@ -149,6 +149,9 @@ def train(
             history.append(here.value)
             enough = 5 * tol * min(here.value, ceiling)
             converged |= bool(len(history) > 5 and history[-6] - here.value <= enough)
+            converged |= bool(
+                here.value <= 1e-60 * history[0]
+            )  # P tends to 0: stop before underflow
             bar.update()
             bar.set_postfix(objective=f"{here.value:.5g}", refresh=False)
     norm = np.sqrt(_dot(here.gradient, here.gradient) / (2 * here.value or 1))

@@ -43,7 +43,7 @@ def restricted_gram(terms: list[tuple[Array, Any]], rows: Indices, U: Array) -> 
         block *= K[rows].take(rows, axis=1)
     return sum(blocks[1:], blocks[0])
 
-# %% ../../nbs/1_duality/03_proximal_newton.ipynb #587c5bea
+# %% ../../nbs/1_duality/03_proximal_newton.ipynb #5781832d
 def _independent(problem: DualProblem) -> bool:
     return problem.fit.cells_apart and problem.scalar
 
@@ -61,7 +61,11 @@ def newton_target(
     if problem.intercept:
         S = matmul(U.T, solved[:, 1:])
         # An output with no free cell has no curvature, and its intercept takes a gradient step.
-        S += np.diag(np.where(S.diagonal() > 0, 1e-12 * S.diagonal(), np.median(steps, axis=0)))
+        # A steady force takes it as far as a typical output, for the line search to cut short.
+        force, flat = np.abs(Z.sum(axis=0)), np.median(steps, axis=0)
+        steady = force > 1e-6 * np.abs(Z).sum(axis=0)
+        flat = np.where(steady, np.minimum(flat, force / problem.typical), flat)
+        S += np.diag(np.where(S.diagonal() > 0, 1e-12 * S.diagonal(), flat))
         move = np.linalg.solve(S, Z.sum(axis=0) + np.einsum("i,ij->j", y, U))
         y = y - np.einsum("ij,j->i", solved[:, 1:], move)
     W = Z.copy()

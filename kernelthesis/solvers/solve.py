@@ -22,14 +22,16 @@ from .problem import DualProblem, Progress
 from .proximal_newton import solve_by_proximal_newton
 from .splitting import first_steps, solve_by_splitting
 
-# %% ../../nbs/appendix/solvers/01_solve.ipynb #ee5fd028
+# %% ../../nbs/appendix/solvers/01_solve.ipynb #e032d37a
 def plan(problem: DualProblem, max_iter: int) -> list[tuple[Callable[..., Solution], int]]:
     """Return the solvers to try in turn, each with the most iterations that it may take."""
     (n, d), fit = problem.fit.V.shape, problem.fit
     opening, last = (solve_by_splitting, max(100, n // 15)), (solve_by_splitting, max_iter)
     on_rows, on_cells = (solve_by_newton, 40), (solve_by_proximal_newton, 400)
+    # Proximal Newton may give up far away, and yet finish from where the splitting stalls.
+    finish = [on_cells, (solve_by_splitting, max(max_iter // 2, 500)), on_cells, last]
     if len(problem.terms) > 1 and n * d <= 1000:  # one direct solve beats conjugate gradient
-        return [*([(solve_by_splitting, 2)] if fit.quadratic else []), on_cells, last]
+        return [*([(solve_by_splitting, 2)] if fit.quadratic else []), *finish]
     if fit.quadratic or not problem.terms:
         return [last]
     if (
@@ -38,8 +40,8 @@ def plan(problem: DualProblem, max_iter: int) -> list[tuple[Callable[..., Soluti
         and problem.scalar
         and 8 * n * (4 * n + 8 * d) <= memory_limit()
     ):
-        return [*([] if d >= max(n / 10, 16) else [opening]), on_rows, on_cells, last]
-    return [*([] if fit.polyhedral else [opening]), on_cells, last]
+        return [*([] if d >= max(n / 10, 16) else [opening]), on_rows, *finish]
+    return [*([] if fit.polyhedral else [opening]), *finish]
 
 
 def standing(problem: DualProblem, solution: Solution) -> Progress:
