@@ -148,7 +148,7 @@ def _on_threads(count: int, X: Array, Y: Array, m: int, repeats: int) -> float:
     with threadpool_limits(count):
         return seconds(lambda: _ours(Huber(0.2), m).set_params(n_jobs=count).fit(X, Y), repeats)
 
-# %% ../../nbs/appendix/benchmarks/50_large_scale.ipynb #56c37c33
+# %% ../../nbs/appendix/benchmarks/50_large_scale.ipynb #52ccaa42
 def streaming(*, quick: bool = False) -> Iterator[Measurement]:
     """Landmark Huber regression on two and ten million rows, on threads, on disk and on Dask."""
     n, m, repeats = (400, 20, 1) if quick else (200_000, 1000, 2)
@@ -157,11 +157,12 @@ def streaming(*, quick: bool = False) -> Iterator[Measurement]:
     yield Measurement(f"Huber, {n:,} rows, {m:,} landmarks", small, "s")
     one, two = (_on_threads(count, X, Y, m, repeats) for count in (1, 2))
     yield Measurement("two threads against one", one / two, "× as fast", at_least=1.6)
+    traced = min(_timed_peak(model, X, Y)[0] for _ in range(repeats))
     X, Y = _corrupted(10 * n)
     alone = seconds(partial(model.fit, X, Y), 1)
     yield Measurement(f"{10 * n:,} rows", alone / small, unit, at_most=10)
     elapsed, peak = _from_disk(model, 50 * n)
-    yield Measurement(f"{50 * n:,} rows, memory-mapped", elapsed / small, unit, at_most=55)
+    yield Measurement(f"{50 * n:,} rows, memory-mapped", elapsed / traced, unit, at_most=55)
     yield Measurement("its peak memory", peak, "GB", at_most=4)
     if not quick:
         elapsed, moved = _on_two_workers(model, X, Y)
