@@ -5,17 +5,24 @@
 # %% auto #0
 __all__ = ['Layer', 'backpropagate', 'LastLayer', 'ridge_layer', 'inner_layer']
 
-# %% ../../nbs/2_autoencoders/01_layers.ipynb #43207d6e
+# %% ../../nbs/2_autoencoders/01_layers.ipynb #e8e715f8
 from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 
-from .._core.linalg import cholesky_solve, inner, matmul, outer_gram, shifted_cholesky
+from kernelthesis._core.linalg import (
+    cholesky_solve,
+    inner,
+    matmul,
+    outer_gram,
+    shifted_cholesky,
+    slices,
+)
 from ..kernels import Kernel
 from ..solution import Array, Indices, Solution
 
-# %% ../../nbs/2_autoencoders/01_layers.ipynb #f2bc9ef8
+# %% ../../nbs/2_autoencoders/01_layers.ipynb #142ddd8a
 class Layer(NamedTuple):
     """The kernel and the penalty of one layer."""
 
@@ -25,8 +32,11 @@ class Layer(NamedTuple):
 
 def backpropagate(kernel: Kernel, Z: Array, centres: Indices, K: Array, Gamma: Array) -> Array:
     """Turn Gamma, a derivative in K = kernel(Z, Z[centres]), into the derivative in Z."""
-    E, at_centres = kernel._row_gradients(Z, Z[centres], K, Gamma)
-    E[centres] += at_centres
+    E, basis = np.zeros(Z.shape), Z[centres]
+    for rows in slices(len(Z), 256):  # whole, a kernel's temporaries would each be as large as K
+        own, at_centres = kernel._row_gradients(Z[rows], basis, K[rows], Gamma[rows])
+        E[rows] += own
+        E[centres] += at_centres
     return E
 
 # %% ../../nbs/2_autoencoders/01_layers.ipynb #08e295b1

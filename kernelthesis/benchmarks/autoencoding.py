@@ -65,7 +65,7 @@ def _rings(repeats: int, name: str) -> Iterator[Measurement]:
     work = f"three rings, one code dimension, {name}"
     yield Measurement(work, float(np.mean(shares)), "share in the right ring", at_least=0.95)
 
-# %% ../../nbs/appendix/benchmarks/10_autoencoding.ipynb #4bc495bb
+# %% ../../nbs/appendix/benchmarks/10_autoencoding.ipynb #92b94ad9
 def _on_landmarks(n: int, m: int) -> Iterator[Measurement]:
     rng = np.random.default_rng(0)
     X = rng.choice(load_digits().data / 16, n) + 0.1 * rng.normal(size=(n, 64))
@@ -77,6 +77,8 @@ def _on_landmarks(n: int, m: int) -> Iterator[Measurement]:
     work = f"{n:,} noisy digits, {m:,} landmarks"
     yield Measurement(f"{work}: peak memory", peak / 1e9, "GB", at_most=4)
     yield Measurement(f"{work}: time of a fit", times[1], "s")
+    plain = KernelAutoencoder(encoder_kernel=Gaussian(), landmarks=m, random_state=0)
+    yield Measurement(f"{work}: with Gaussian layers", seconds(partial(plain.fit, X), 1), "s")
     growth = times[1] / times[0] / 4
     yield Measurement(f"{work}: time per row", growth, f"× that at {n // 4:,} rows", at_most=1.5)
 
