@@ -124,6 +124,15 @@ def test_the_default_survives_an_eighth_of_bad_rows(share, kind):
     assert model.outlier_scores_[:k].min() > model.outlier_scores_[k:].max()
 
 
+def test_copies_of_one_far_row_count_as_a_cluster():
+    X, y, coef = linear_data(2000, 10, 1)
+    X[:200], y[:200] = 30, 30 * coef.sum() + 40  # near enough to the truth to tilt the fit
+    model = MoMRegressor(random_state=0).fit(X, y)
+    oracle = LinearRegression().fit(X[200:], y[200:])
+    assert np.linalg.norm(model.coef_ - coef) < 1.5 * np.linalg.norm(oracle.coef_ - coef)
+    assert model.outliers_[:200].all()
+
+
 def test_clean_data_gets_few_blocks_and_costs_little():
     ratios = []
     for seed in range(4):

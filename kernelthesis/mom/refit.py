@@ -196,7 +196,7 @@ def disagreement(sample: Sample, fit: Refit) -> float:
         w.sum() * (sample.counts @ (w * change**2)) / (sample.counts @ (w * r) ** 2 + EXACT)
     )
 
-# %% ../../nbs/3_median_of_means/13_refit.ipynb #02658d8a
+# %% ../../nbs/3_median_of_means/13_refit.ipynb #f95b2b84
 def mm_estimate(
     sample: Sample, distances: Array, start: Array, rng: Any, tol: float, max_iter: int
 ) -> Refit:
@@ -210,14 +210,15 @@ def mm_estimate(
 
     least, favourite = search(sample, distances, start, rng)
     fit, far = finish(sample, least), distances > 2
-    if not 8 <= far.sum() < n / 2 or disagreement(sample.take(~far), fit) < 2 * p:
+    copies = far * np.maximum(sample.counts / np.median(sample.counts), 1)  # equal rows come merged
+    if copies.sum() < 8 or far.sum() >= n / 2 or disagreement(sample.take(~far), fit) < 2 * p:
         return fit
     # Not quite zero, so that they still settle any direction which the near rows leave open.
     trust = np.where(far, 1e-4 / np.maximum(distances, 2) ** 2, 1.0)
     other = finish(replace(sample, counts=trust * sample.counts), favourite)
     r = sample.residuals(other.solution.coef)
-    rejected = np.sum(np.abs(r[far]) > EFFICIENT * other.scale)
-    if rejected >= max(8, far.sum() / 4) and sample.scale(r) < 3 * fit.scale:
+    rejected = copies @ (np.abs(r) > EFFICIENT * other.scale)
+    if rejected >= max(8, copies.sum() / 4) and sample.scale(r) < 3 * fit.scale:
         return other._replace(trust=trust)
     return fit
 
