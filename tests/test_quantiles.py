@@ -4,7 +4,9 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 from scipy.stats import norm
+from sklearn.datasets import make_friedman1
 from sklearn.linear_model import QuantileRegressor
+from sklearn.preprocessing import scale
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from kernelthesis import KernelQuantileRegressor
@@ -56,3 +58,9 @@ def test_every_row_as_a_landmark_and_weights_as_repeats():
 def test_impossible_levels_are_named(quantiles):
     with pytest.raises(ValueError, match="quantiles"):
         KernelQuantileRegressor(quantiles=quantiles).fit(X, y)
+
+
+def test_a_small_penalty_is_certified_though_most_cells_start_free():
+    inputs, outputs = map(scale, make_friedman1(400, noise=1, random_state=0))
+    model = KernelQuantileRegressor(quantiles=(np.arange(7) + 0.5) / 7, alpha=0.01)
+    assert model.fit(inputs, outputs).dual_gap_ <= 1e-6

@@ -91,7 +91,7 @@ def tune_quantiles(X: Rows, V: Array, weights: Array, settings: Settings, groups
         trials += search(X, V, split, looser, judge)
     return replace(winner(trials).settings, tol=settings.tol)
 
-# %% ../../nbs/1_duality/13_quantiles.ipynb #79634e8a
+# %% ../../nbs/1_duality/13_quantiles.ipynb #c5f4d0c0
 @estimator
 class KernelQuantileRegressor(BaseEstimator):
     """Kernel regression to several conditional quantiles of one output, which never cross.
@@ -102,7 +102,8 @@ class KernelQuantileRegressor(BaseEstimator):
     Parameters
     ----------
     quantiles : float or list of float, default=(0.1, 0.5, 0.9)
-        The levels to fit, between 0 and 1.
+        The levels to fit, between 0 and 1. More than about seven are slow, and may not converge
+        under a small `alpha`; `predict` gives the levels in between.
     kernel : kernel, name or callable, default="rbf"
         As in `OVKRegressor`. Standardise columns that have different units.
     alpha : float, optional

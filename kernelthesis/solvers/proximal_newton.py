@@ -43,7 +43,7 @@ def restricted_gram(terms: list[tuple[Array, Any]], rows: Indices, U: Array) -> 
         block *= K[rows].take(rows, axis=1)
     return sum(blocks[1:], blocks[0])
 
-# %% ../../nbs/1_duality/03_proximal_newton.ipynb #5781832d
+# %% ../../nbs/1_duality/03_proximal_newton.ipynb #cfc57850
 def _independent(problem: DualProblem) -> bool:
     return problem.fit.cells_apart and problem.scalar
 
@@ -73,16 +73,16 @@ def newton_target(
     return W, move
 
 
-def too_many(problem: DualProblem, along: Array, across: Array) -> bool:
-    """Tell whether the matrix of (4) would be much larger than K, or not fit in memory."""
+def too_many(problem: DualProblem, along: Array, across: Array, per_row: int) -> bool:
+    """Tell whether the matrix of (4) is `per_row` times as wide as K, or exceeds the memory."""
     free = problem.fit.masked(along if problem.fit.cells_apart else along + across) > 0
     counts = np.broadcast_to(free, problem.fit.V.shape).sum(axis=0)
     m = int(counts.max() if _independent(problem) else counts.sum())
-    return m > 3 * max(len(free), 500) or (
+    return m > per_row * max(len(free), 500) or (
         m > 1000 and 8 * (2 + len(problem.terms)) * m**2 > memory_limit()
     )
 
-# %% ../../nbs/1_duality/03_proximal_newton.ipynb #384342c1
+# %% ../../nbs/1_duality/03_proximal_newton.ipynb #3cbda4ba
 def secant_rates(fit: DataFit, X: Array, Z: Array, guess: Array, steps: Array) -> Array:
     """Return the slope (5) of the proximal map between X and the point that it sends to `guess`."""
     x = fit.sizes(X)
@@ -94,18 +94,18 @@ def secant_rates(fit: DataFit, X: Array, Z: Array, guess: Array, steps: Array) -
 
 
 def linearise(
-    problem: DualProblem, X: Array, Z: Array, guess: Array | None, steps: Array
+    problem: DualProblem, X: Array, Z: Array, guess: Array | None, steps: Array, per_row: int
 ) -> tuple[Indices, Array] | None:
     """Return the columns of B at X, or None if there are too many."""
     along, across = (steps * rates for rates in problem.fit.rates(X, steps))
-    if too_many(problem, along, across):
+    if too_many(problem, along, across, per_row):
         return None
     if guess is not None:
         secant = steps * secant_rates(problem.fit, X, Z, guess, steps)
         # A curvature too small to move the cell's own residual is not worth a row of (4).
         felt = (along == 0) & (secant * problem.gram.scale > 0.03 * problem.alpha)
         wider = np.where(felt, secant, along), np.where(felt & (across == 0), secant, across)
-        along, across = (along, across) if too_many(problem, *wider) else wider
+        along, across = (along, across) if too_many(problem, *wider, per_row) else wider
     return free_directions(problem.fit, X, along, across)
 
 # %% ../../nbs/1_duality/03_proximal_newton.ipynb #a504408e
@@ -136,7 +136,7 @@ def step_length(
         return 1.0
     return float(brentq(derivative, 0, 1, xtol=1e-14, rtol=1e-3, disp=False))
 
-# %% ../../nbs/1_duality/03_proximal_newton.ipynb #c9d8784a
+# %% ../../nbs/1_duality/03_proximal_newton.ipynb #3a3e80cc
 NARROW = 8.0  # the first steps, in units of a typical robust weight
 FULL = 0.9  # a step this long has solved its rounded problem
 STRUGGLE = 12  # Newton steps on one rounded problem, before it is made easier
@@ -149,8 +149,9 @@ def solve_by_proximal_newton(
     max_iter: int = 150,
     start: Solution | None = None,
     verbose: bool = False,
+    per_row: int = 3,
 ) -> Solution:
-    """Iterate (2) to (5). The method gives up if too many cells are free, or if it stalls."""
+    """Iterate (2) to (5). Give up on a stall, or if over `per_row` cells a row are free."""
     fit, product, alpha = problem.fit, problem.gram.product, problem.alpha
     reached, R, W, b = _better_start(problem, start)
     largest = 0.1 * alpha / (len(W) * EPS * problem.gram.scale + 1e-300)
@@ -162,8 +163,11 @@ def solve_by_proximal_newton(
     with progress(None, "proximal Newton", verbose) as bar, np.errstate(all="ignore"):
         while len(history) < min(max_iter, best_at + PATIENCE):
             Z = fit.prox(X := centre + steps * R, steps)
-            if (free := linearise(problem, X, Z, guess, steps)) is None:
-                break
+            if (free := linearise(problem, X, Z, guess, steps, per_row)) is None:
+                if not fit.polyhedral or (steps >= largest).all():
+                    break
+                steps = np.minimum(2 * steps, largest)  # a narrower rounding frees fewer cells
+                continue
             target, move = newton_target(problem, *free, Z, product(Z - W) / alpha, steps)
             if not np.isfinite(target).all():
                 break

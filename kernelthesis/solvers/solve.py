@@ -5,9 +5,10 @@
 # %% auto #0
 __all__ = ['plan', 'standing', 'improves', 'solve_in_turns', 'rescued', 'rough_centre', 'solve_dual']
 
-# %% ../../nbs/appendix/solvers/01_solve.ipynb #e11fd576
+# %% ../../nbs/appendix/solvers/01_solve.ipynb #50d74cd6
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -22,14 +23,15 @@ from .problem import DualProblem, Progress
 from .proximal_newton import solve_by_proximal_newton
 from .splitting import first_steps, solve_by_splitting
 
-# %% ../../nbs/appendix/solvers/01_solve.ipynb #e032d37a
+# %% ../../nbs/appendix/solvers/01_solve.ipynb #cb6fa842
 def plan(problem: DualProblem, max_iter: int) -> list[tuple[Callable[..., Solution], int]]:
     """Return the solvers to try in turn, each with the most iterations that it may take."""
     (n, d), fit = problem.fit.V.shape, problem.fit
     opening, last = (solve_by_splitting, max(100, n // 15)), (solve_by_splitting, max_iter)
     on_rows, on_cells = (solve_by_newton, 40), (solve_by_proximal_newton, 400)
     # Proximal Newton may give up far away, and yet finish from where the splitting stalls.
-    finish = [on_cells, (solve_by_splitting, max(max_iter // 2, 500)), on_cells, last]
+    again: Any = (partial(solve_by_proximal_newton, per_row=8 if fit.polyhedral else 3), 400)
+    finish = [on_cells, (solve_by_splitting, max(max_iter // 2, 500)), again, last]
     if len(problem.terms) > 1 and n * d <= 1000:  # one direct solve beats conjugate gradient
         return [*([(solve_by_splitting, 2)] if fit.quadratic else []), *finish]
     if fit.quadratic or not problem.terms:
