@@ -15,6 +15,7 @@ import sklearn
 from numpy.testing import assert_allclose, assert_array_equal
 from threadpoolctl import threadpool_info, threadpool_limits
 
+from kernelthesis._core import batches
 from kernelthesis._core.batches import ComputedRows, count_threads, open_batches, read_dask
 
 X = np.random.default_rng(0).lognormal(sigma=8, size=(1000, 3))
@@ -48,6 +49,13 @@ def test_threads_get_one_blas_thread_each_and_the_callers_settings():
         assert blas_threads() == before
     with threadpool_limits(1):
         assert count_threads(None) == 1
+
+
+def test_another_package_s_serial_blas_does_not_cost_the_threads(monkeypatch):
+    pools = [{"num_threads": 4}, {"num_threads": 1}]  # cvxpy's SCS loads one like the second
+    monkeypatch.setattr(batches._blas().libraries, "info", lambda: pools)
+    monkeypatch.setattr(batches, "cpu_count", lambda: 8)
+    assert count_threads(None) == 4
 
 
 @pytest.mark.parametrize("where", ["visit", "combine"])

@@ -66,7 +66,7 @@ class ComputedRows:
     def __getitem__(self, rows: Any) -> Array:
         return self.function(self.source[rows])
 
-# %% ../../nbs/appendix/core/08_batches.ipynb #92328b9a
+# %% ../../nbs/appendix/core/08_batches.ipynb #b0e43152
 class _Blas:
     """The process's BLAS libraries. Fits may overlap, so the last to leave lifts the limit."""
 
@@ -95,7 +95,9 @@ _blas = cache(_Blas)
 def count_threads(n_jobs: Any) -> int:
     """Return how many threads `n_jobs` asks for: -1 is every core, -2 all but one."""
     if n_jobs is None:
-        return min([cpu_count(), *(pool["num_threads"] for pool in _blas().libraries.info())])
+        # A user's limit holds for every BLAS, while some packages bring one that has one thread.
+        allowed = [pool["num_threads"] for pool in _blas().libraries.info()]
+        return min(cpu_count(), max(allowed, default=cpu_count()))
     if isinstance(n_jobs, bool) or not isinstance(n_jobs, Integral) or n_jobs == 0:
         raise ValueError(f"n_jobs must be None or a nonzero integer; got {n_jobs!r}.")
     return int(n_jobs) if int(n_jobs) > 0 else max(cpu_count() + 1 + int(n_jobs), 1)
