@@ -8,6 +8,7 @@ import inspect
 import json
 import pickle
 import sys
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
@@ -185,6 +186,59 @@ def special_uses():
     yield "debiased_scorer", scorer, [("__call__", (model, X, Y[:, 0]), {})]
 
 
+def mixed_table(n_rows, seed):
+    """Return a frame with every kind of cell that a spreadsheet holds, and two outputs."""
+    rng = np.random.default_rng(seed)
+    hours = rng.integers(0, 3 * 365 * 24, n_rows)
+    moments = pd.Timestamp("2019-01-01") + pd.to_timedelta(hours, "h")
+    area = rng.lognormal(4, 0.5, n_rows)
+    town = rng.choice(["Pau", "Nice", "Lille", "Metz", None], n_rows, p=[0.4, 0.3, 0.2, 0.01, 0.09])
+    shop = rng.integers(0, 80, n_rows)
+    frame = pd.DataFrame(
+        {
+            "id": [f"row{seed}-{row}" for row in range(n_rows)],
+            "area": np.where(rng.random(n_rows) < 0.1, np.nan, area),
+            "town": town,
+            "shop": [f"shop {number}" for number in shop],
+            "floor": pd.Categorical(rng.integers(0, 3, n_rows)),
+            "lift": rng.random(n_rows) < 0.5,
+            "sold": moments,
+            "seen": moments.tz_localize("UTC").tz_convert("Europe/Paris"),
+            "built": np.where(rng.random(n_rows) < 0.1, "NA", moments.strftime("%Y-%m-%d")),
+            "rooms": np.where(rng.random(n_rows) < 0.1, "?", rng.integers(1, 6, n_rows)),
+            "country": "France",
+        }
+    )
+    rent = area * np.where(town == "Nice", 3, 1) * rng.lognormal(0, 0.1, n_rows)
+    visits = np.sin(2 * np.pi * hours / 24) + np.cos(shop) + frame["floor"].astype(int)
+    return frame, pd.DataFrame({"rent": rent, "visits": visits})
+
+
+def tables():
+    """Yield automatic models of a mixed table, in the form of `special_uses`."""
+    frame, outputs = mixed_table(200, seed=0)
+    new_rows, new_outputs = mixed_table(12, seed=1)
+    new_rows.loc[0, "town"] = "Brest"
+    gappy = outputs.mask(np.eye(200, 2, dtype=bool))
+    gappy.loc[5, "rent"] = 1e6
+    for name, model, targets in [
+        ("mixed", kt.AutoKernelRegressor(), outputs),
+        ("landmarks", kt.AutoKernelRegressor(landmarks=20), outputs["rent"]),
+        ("gaps", kt.AutoKernelRegressor(robust=True, missing="skip"), gappy),
+    ]:
+        truth = new_outputs if targets.ndim == 2 else new_outputs["rent"].to_numpy()
+        calls = [
+            ("predict", (new_rows,), {}),
+            ("predict_interval", (new_rows,), {}),
+            ("score", (new_rows, truth), {}),
+            ("__getattribute__", ("feature_importances_",), {}),
+        ]
+        yield f"table_{name}", model.fit(frame, targets), calls
+    rows = frame[["area", "town", "lift"]].to_numpy().tolist()
+    model = kt.AutoKernelRegressor().fit(rows, outputs["rent"])
+    yield "table_rows", model, [("predict", (rows[:12],), {})]
+
+
 def fitted_attributes(model):
     return {name for name in vars(model) if name.endswith("_") and not name.startswith("_")}
 
@@ -195,7 +249,7 @@ def records():
             method: getattr(model, method)(X) for method in METHODS if hasattr(model, method)
         }
         yield name, {"model": model, "X": X, "outputs": outputs}
-    for name, model, calls in special_uses():
+    for name, model, calls in chain(special_uses(), tables()):
         answers = [getattr(model, method)(*args, **options) for method, args, options in calls]
         yield name, {"model": model, "calls": calls, "answers": [np.asarray(a) for a in answers]}
 
@@ -206,6 +260,8 @@ class PortablePickler(pickle.Pickler):
     def reducer_override(self, item):
         if isinstance(item, pd.DataFrame):
             return pd.DataFrame, (item.to_dict("list"),)
+        if isinstance(item, pd.Timestamp):
+            return item.to_pydatetime().__reduce__()
         return NotImplemented
 
 
