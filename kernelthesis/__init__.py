@@ -1,5 +1,6 @@
 """Kernel autoencoders, robust regression by duality, median-of-means and debiasing."""
 
+from . import migrations as migrations
 from .autoencoder.estimator import KernelAutoencoder
 from .autoencoder.supervised import DeepIOKR
 from .bias.calibration import calibrate
@@ -28,7 +29,7 @@ from .mom.regression import MoMRegressor
 from .mom.tournament import TournamentSearch
 from .solution import Solution
 
-__version__ = "0.2.0"
+__version__ = "0.3.0.dev0"
 
 __all__ = [
     "IOKR",

@@ -37,6 +37,10 @@ website:
       - section: Appendix
         contents:
           - {section: Core, contents: appendix/core/*.ipynb}
+          - {section: Reading tables, contents: appendix/data/*.ipynb}
+          - {section: Tables, contents: appendix/tables/*.ipynb}
+          - {section: Median-of-means, contents: appendix/mom/*.ipynb}
+          - {section: Saved models, contents: appendix/migrations/*.ipynb}
           - {section: Kernels, contents: appendix/kernels/*.ipynb}
           - {section: Losses, contents: appendix/losses/*.ipynb}
           - {section: Outputs, contents: appendix/features/*.ipynb}

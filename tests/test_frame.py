@@ -16,15 +16,17 @@ PACKAGE = ROOT / "kernelthesis"
 # A module may import from its own floor and from those below.
 FLOORS = [
     {"_core", "solution"},
+    {"data"},
     {"chem", "kernels", "losses"},
-    {"features", "operators"},
+    {"features", "operators", "outputs"},
     {"solvers"},
     {"model"},
     {"selection"},
-    {"autoencoder", "bias", "duality", "mom"},
+    {"autoencoder", "bias", "duality", "mom", "tables"},
+    {"migrations"},
     {"benchmarks", "cli", "datasets", "experiments", "plots", "reference", "report"},
 ]
-PARTS = 6  # the floor of the four parts, which may not import each other
+PARTS = 7  # the floor of the estimators' packages, which may not import each other
 
 
 def sources(package):

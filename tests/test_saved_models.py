@@ -44,6 +44,7 @@ def test_a_saved_model_loads_whole(path, tmp_path):
                 np.testing.assert_array_equal(now, then)
 
 
+@pytest.mark.skipif(Version(kt.__version__).is_prerelease, reason="models are saved at a release")
 def test_this_version_saved_every_estimator():
     current = (FOLDER / kt.__version__).glob("*.pickle")
     saved = {type(pickle.loads(path.read_bytes())["model"]).__name__ for path in current}
