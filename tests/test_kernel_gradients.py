@@ -54,6 +54,47 @@ def test_width_gradients_hold_with_repeated_rows_far_from_the_origin(kernel):
     assert_array_equal(K, kernel(X))
 
 
+NESTED = [
+    Gaussian(0.5, base=2 * Laplacian(GAMMA) + Polynomial(2, 0.2)),
+    Matern(0.5, 0.7, base=Gaussian(0.3)),
+    Integral(Matern(1.5, 0.4), grid=[0, 1, 3]) * Linear(),
+    Laplacian(0.3) + Cauchy(0.5),
+]
+
+
+@pytest.mark.parametrize("kernel", STATIONARY + OTHERS + NESTED, ids=repr)
+def test_parameter_gradients_match_finite_differences(kernel):
+    Gamma, K, logs = rng.normal(size=(40, 40)), kernel(A), kernel._log_parameters
+    assert_allclose(kernel._with_log_parameters(logs)(A), K, atol=1e-12)
+    assert_allclose(kernel._with_log_parameters(logs + 1)._log_parameters, logs + 1)
+    differences = [
+        kernel._with_log_parameters(logs + step)(A) - kernel._with_log_parameters(logs - step)(A)
+        for step in 1e-5 * np.eye(len(logs))
+    ]
+    numerical = np.sum(Gamma * differences, axis=(1, 2)) / 2e-5
+    K.flags.writeable = Gamma.flags.writeable = False
+    assert_allclose(kernel._parameter_gradient(A, K, Gamma), numerical, atol=1e-6)
+
+
+@pytest.mark.parametrize("kernel", [*STATIONARY, Gaussian(0.3), Laplacian(0.3)], ids=repr)
+def test_parameter_gradients_on_sparse_rows(kernel):
+    X, Gamma = A * (A > 0.5), rng.normal(size=(40, 40))
+    found = kernel._parameter_gradient(sparse.csr_array(X), kernel(X), Gamma)
+    assert_allclose(found, kernel._parameter_gradient(X, kernel(X), Gamma), atol=1e-9)
+
+
+@pytest.mark.parametrize("kernel", [Gaussian(1.0), Linear() + Laplacian(1.0)], ids=repr)
+def test_a_gram_matrix_that_cannot_fit_is_refused(kernel, monkeypatch):
+    monkeypatch.setattr("kernelthesis._core.memory.memory_limit", lambda: 4e9)
+    with pytest.raises(ValueError, match=r"30,000 by 30,000 rows needs about .* batches"):
+        kernel(np.zeros((30_000, 2)))
+
+
+def test_a_long_sparse_product_goes_by_blocks():
+    X = sparse.random_array((2100, 300), density=0.02, format="csr", rng=0)
+    assert_allclose(Linear()(X), X.toarray() @ X.toarray().T, atol=1e-12)
+
+
 @pytest.mark.parametrize("kernel", STATIONARY, ids=repr)
 def test_one_gamma_per_column(kernel):
     X = rng.normal(size=(30, 80)) * (rng.random((30, 80)) < 0.03)

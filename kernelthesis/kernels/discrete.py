@@ -7,7 +7,7 @@ __all__ = ['Tanimoto', 'Spectrum']
 
 # %% ../../nbs/0_foundations/01c_discrete.ipynb #246ff193
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Callable, Hashable, Iterable
 from itertools import count
 from typing import Any
 
@@ -16,18 +16,23 @@ from scipy import sparse
 from sklearn.utils import gen_batches
 
 from .._core.checks import check_choice, check_count
-from .._core.distances import inner_products, l1_distances, squared_norms
+from .._core.distances import BLOCK_ROWS, inner_products, l1_distances, squared_norms
 from .._core.rows import Rows, as_vectors, holds_objects
 from .base import Kernel
 from ..solution import Array
 
 # %% ../../nbs/0_foundations/01c_discrete.ipynb #85605579
-def _count_vectors(A: Rows, B: Rows | None, parts: Any = iter) -> tuple[Rows, Rows | None]:
-    """Count the `parts` of each item of A and of B, over one vocabulary."""
-    column: dict[Any, int] = defaultdict(count().__next__)
-    bags = [[column[part] for part in parts(item)] for item in (*A, *(() if B is None else B))]
-    starts, columns = np.cumsum([0, *map(len, bags)]), [j for bag in bags for j in bag]
-    counts = sparse.csr_array((np.ones(starts[-1]), columns, starts), (len(bags), len(column) + 1))
+def _count_vectors(
+    A: Rows, B: Rows | None, parts: Callable[[Any], Iterable[Hashable]] = iter
+) -> tuple[Rows, Rows | None]:
+    """Return the counts of the `parts` of each item of A and of B, over one vocabulary."""
+    column_of: dict[Hashable, int] = defaultdict(count().__next__)  # numbers each new part
+    items = [*A] if B is None else [*A, *B]
+    bags = [[column_of[part] for part in parts(item)] for item in items]
+    starts = np.cumsum([0, *map(len, bags)])
+    columns = [column for bag in bags for column in bag]
+    shape = (len(bags), len(column_of) + 1)  # one more, in case every item is empty
+    counts = sparse.csr_array((np.ones(len(columns)), columns, starts), shape)
     counts.sum_duplicates()
     return counts[: len(A)], None if B is None else counts[len(A) :]
 
@@ -52,6 +57,7 @@ class Tanimoto(Kernel):
     """
 
     takes_vectors = False
+    _n_matrices = 1.5  # as for the Laplacian kernel
     min_max = False  # for a saved kernel that lacks it
 
     def __init__(self, min_max: bool = False) -> None:
@@ -60,16 +66,17 @@ class Tanimoto(Kernel):
     def _gram(self, A: Rows, B: Rows | None) -> Array:
         min_max = check_choice("min_max", self.min_max, (True, False))
         if holds_objects(A) and isinstance(A[0], set | frozenset):
-            (A, B), min_max = _count_vectors(A, B), False
+            A, B = _count_vectors(A, B)
+            min_max = False  # the two forms agree on sets, and this one is faster
         else:
-            A, B = (
-                _tanimoto_vectors(A, min_max),
-                None if B is None else _tanimoto_vectors(B, min_max),
-            )
+            A = _tanimoto_vectors(A, min_max)
+            B = None if B is None else _tanimoto_vectors(B, min_max)
         K = l1_distances(A, B) if min_max else inner_products(A, B)
-        sides = A, A if B is None else B
-        left, right = (X.sum(axis=1) if min_max else squared_norms(X) for X in sides)
-        for rows in gen_batches(len(K), 256):
+        left = A.sum(axis=1) if min_max else squared_norms(A)
+        right = left
+        if B is not None:
+            right = B.sum(axis=1) if min_max else squared_norms(B)
+        for rows in gen_batches(len(K), BLOCK_ROWS):
             sizes = np.add.outer(left[rows], right)
             shared = (sizes - K[rows]) / 2 if min_max else K[rows]
             union = sizes - shared
@@ -113,9 +120,10 @@ class Spectrum(Kernel):
     _keeps_short = False  # a kernel saved by 0.1.0 was fitted with short strings as zero
 
     def __init__(self, k: int = 3) -> None:
-        self.k, self._keeps_short = k, True
+        self.k = k
+        self._keeps_short = True
 
-    def _substrings(self, text: Any) -> Iterable[tuple[Any, ...]]:
+    def _substrings(self, text: Any) -> Iterable[Hashable]:
         if not hasattr(text, "__len__"):
             raise ValueError(f"Spectrum takes strings or sequences of tokens; got {text!r}.")
         if len(text) < check_count("k", self.k) and self._keeps_short:

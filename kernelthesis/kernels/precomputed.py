@@ -32,6 +32,7 @@ class Precomputed(Kernel):
     """
 
     takes_vectors = False
+    _n_matrices = 3.0  # the block, a checked copy, and that copy's factor
 
     def __init__(self, gram: ArrayLike) -> None:
         self.gram = gram
@@ -42,8 +43,10 @@ class Precomputed(Kernel):
     def __repr__(self) -> str:
         return f"Precomputed(gram of shape {np.shape(self.gram)})"
 
-    def _lookup(self, A: Rows) -> tuple[Any, Any]:
-        gram, rows = np.asarray(dense(self.gram)), np.asarray(dense(A).tolist())
+    def _lookup(self, A: Rows) -> tuple[Array, Indices]:
+        """Return the whole Gram matrix, and the data as checked row numbers into it."""
+        gram = np.asarray(dense(self.gram))
+        rows = np.asarray(dense(A).tolist())
         if gram.ndim != 2 or gram.shape[0] != gram.shape[1]:
             raise ValueError(f"Precomputed needs a square gram; got shape {gram.shape}.")
         if rows.size != len(rows) or not np.isin(rows, np.arange(len(gram))).all():
@@ -85,11 +88,11 @@ class GramRows(Kernel):
         return check_gram(block, block.shape, "The precomputed X", symmetric=True)
 
     @property
-    def _public(self) -> Any:
+    def _public(self) -> str:
         return "precomputed"
 
 
-def as_input_kernel(kernel: Any, name: str = "kernel") -> Kernel:
+def as_input_kernel(kernel: object, name: str = "kernel") -> Kernel:
     """Like `as_kernel`, and take "precomputed" too."""
     precomputed = isinstance(kernel, str) and kernel == "precomputed"
     return GramRows() if precomputed else as_kernel(kernel, name)
