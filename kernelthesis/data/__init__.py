@@ -1,1 +1,1 @@
-"""The one reader of users' tables."""
+"""Floor 1: the one reader of tables."""
