@@ -18,6 +18,8 @@ from scipy import sparse
 
 from .._core.linalg import batches
 from .._core.rows import Rows, dense, holds_objects
+from ..data.columns import Categories, Column, Numbers, Times, Vectors
+from ..data.table import Table
 from ..features.items import distinct
 from ..solution import Array, Indices
 
@@ -58,6 +60,23 @@ def _first_alike(K: Rows, rows: Indices) -> Indices:
     return first
 
 
+def _as_numbers(column: Column) -> Array | Indices:
+    """Return one number for each cell of a table's column."""
+    if isinstance(column, Numbers):
+        return column.values
+    if isinstance(column, Times):
+        return column.seconds
+    if isinstance(column, Categories):
+        return column.codes
+    if isinstance(column, Vectors):
+        return row_codes(column.values.T, len(column))
+    codes = np.full(len(column), -1)
+    present = ~column.missing
+    if present.any():
+        codes[present] = distinct(column.values[present])[1]
+    return codes
+
+# %% ../../nbs/appendix/selection/01_ties.ipynb #1e110310
 @dataclass(frozen=True)
 class InputValues:
     """Inputs as a numeric matrix whose cells are equal where theirs are."""
@@ -66,8 +85,13 @@ class InputValues:
     is_category: Array  # for each column, whether it is known to hold levels
 
     @classmethod
-    def of(cls, X: Rows, rows: Indices, is_gram: bool = False) -> Self:
+    def of(cls, X: Rows | Table, rows: Indices, is_gram: bool = False) -> Self:
         """Return the values of some `rows`. An object, or a row of a Gram matrix, is one cell."""
+        if isinstance(X, Table):
+            cells = np.empty((len(rows), len(X.columns)), order="F")
+            for place, column in enumerate(X.columns):
+                cells[:, place] = _as_numbers(column[rows])
+            return cls(cells, np.array([isinstance(column, Categories) for column in X.columns]))
         if is_gram:
             matrix: Rows = _first_alike(X, rows)[:, None]
         elif holds_objects(X):
