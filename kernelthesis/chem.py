@@ -10,78 +10,30 @@ from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy import sparse
 
 from ._core.checks import check_choice, check_count
+from ._core.molecules import Source, map_molecules, rdkit, read_molecule, source_of
 from ._core.rows import Rows, as_rows
 from .kernels import Kernel, Tanimoto
 from .solution import Array
 
-# %% ../nbs/2_autoencoders/10_chem.ipynb #9bf06869
-def _rdkit() -> Any:
-    try:
-        import rdkit.Chem.rdFingerprintGenerator
-    except ModuleNotFoundError as error:
-        message = 'Molecules need RDKit. In the source folder, run: pip install ".[chem]"'
-        raise ModuleNotFoundError(message, name="rdkit") from error
-    return rdkit
-
-
-def _read(source: str | bytes, stereo: bool = False) -> Any:
-    """Return the molecule of a SMILES string or of RDKit's binary form, or raise ValueError."""
-    Chem = _rdkit().Chem
-    if isinstance(source, bytes):
-        molecule = Chem.Mol(source)
-    else:
-        options = Chem.SmilesParserParams()
-        # RDKit would stop at a space or a line break, and so read "C CO" as methane.
-        options.parseName = options.sanitize = options.removeHs = False
-        plain = source.isascii() and source.isprintable()
-        molecule = Chem.MolFromSmiles(source, options) if plain else None
-    if molecule is None:
-        raise ValueError("it is not valid SMILES")
-    if molecule.GetNumAtoms() == 0:
-        raise ValueError("it has no atoms")
-    Chem.SanitizeMol(molecule)  # its errors are ValueErrors, and name the atom
-    # RemoveHs would keep a hydrogen that fixes a double bond's geometry, as an atom of the graph.
-    options = Chem.RemoveHsParameters()
-    options.removeDefiningBondStereo = not stereo
-    return Chem.RemoveHs(molecule, options)
-
-# %% ../nbs/2_autoencoders/10_chem.ipynb #543b001d
+# %% ../nbs/2_autoencoders/10_chem.ipynb #fdb5a239
 @lru_cache(maxsize=2**17)
-def _bits(source: str | bytes, radius: int, n_bits: int) -> Any:
-    """Return the columns of a molecule's fragments (1), and how often each occurs."""
-    rdkit = _rdkit()
-    morgan = rdkit.Chem.rdFingerprintGenerator.GetMorganGenerator(radius=radius, fpSize=n_bits)
-    with rdkit.rdBase.BlockLogs():
-        found = morgan.GetCountFingerprint(_read(source)).GetNonzeroElements()
-    return np.array(sorted(found.items()), dtype=np.int32).reshape(-1, 2)
-
-# %% ../nbs/2_autoencoders/10_chem.ipynb #754f109c
-def _source(item: Any) -> str | bytes:
-    return item.strip() if isinstance(item, str) else item.ToBinary()
+def _bits(source: Source, radius: int, n_bits: int) -> NDArray[np.int32]:
+    """Return a row for each of a molecule's fragments (1): its column, and how often it occurs."""
+    morgan = rdkit("Chem.rdFingerprintGenerator").GetMorganGenerator(radius=radius, fpSize=n_bits)
+    counts = morgan.GetCountFingerprint(read_molecule(source)).GetNonzeroElements()
+    return np.array(sorted(counts.items()), dtype=np.int32).reshape(-1, 2)
 
 
-def _all_bits(molecules: Any, radius: int, n_bits: int, name: str) -> list[Any]:
+def _all_bits(molecules: Any, radius: int, n_bits: int, name: str) -> list[NDArray[np.int32]]:
     """Return `_bits` of each molecule, or say which row holds none."""
-    radius, n_bits = check_count("radius", radius, at_least=0), check_count("n_bits", n_bits)
-    Chem, found = _rdkit().Chem, []
-    for row, item in enumerate(as_rows(molecules, name)):
-        if not isinstance(item, str | Chem.Mol):
-            raise ValueError(
-                f"{name} holds a {type(item).__name__} in row {row}; give one SMILES string or "
-                "RDKit molecule for each row. For ready-made fingerprints, use Tanimoto()."
-            )
-        try:
-            found.append(_bits(_source(item), radius, n_bits))
-        except ValueError as error:
-            shown = repr(str(item) if isinstance(item, str) else Chem.MolToSmiles(item))
-            raise ValueError(
-                f"Cannot read the molecule {shown} in row {row} of {name}: {error}. "
-                "Correct or drop that row."
-            ) from None
-    return found
+    radius = check_count("radius", radius, at_least=0)
+    n_bits = check_count("n_bits", n_bits)
+    bits = partial(_bits, radius=radius, n_bits=n_bits)
+    return map_molecules(bits, enumerate(as_rows(molecules, name)), name)
 
 # %% ../nbs/2_autoencoders/10_chem.ipynb #8c8ca9ad
 def fingerprints(
@@ -121,8 +73,8 @@ def fingerprints(
     """
     bits = _all_bits(molecules, radius, n_bits, "molecules")
     starts = np.cumsum([0, *map(len, bits)], dtype=np.int32)  # forests refuse 64-bit indices
-    columns, found = np.concatenate(bits).T.copy()
-    values = found if check_choice("counts", counts, (True, False)) else found > 0
+    columns, occurrences = np.concatenate(bits).T.copy()
+    values = occurrences if check_choice("counts", counts, (True, False)) else occurrences > 0
     return sparse.csr_array((values.astype(float), columns, starts), shape=(len(bits), n_bits))
 
 # %% ../nbs/2_autoencoders/10_chem.ipynb #e59d7f03
@@ -159,7 +111,9 @@ class Morgan(Kernel):
     counts = False  # for a saved kernel that lacks it
 
     def __init__(self, radius: int = 2, n_bits: int = 2048, counts: bool = False) -> None:
-        self.radius, self.n_bits, self.counts = radius, n_bits, counts
+        self.radius = radius
+        self.n_bits = n_bits
+        self.counts = counts
 
     def _gram(self, A: Rows, B: Rows | None) -> Array:
         read = partial(fingerprints, radius=self.radius, n_bits=self.n_bits, counts=self.counts)
@@ -174,6 +128,6 @@ class Morgan(Kernel):
 
     def _canonical(self, rows: Rows) -> Rows:
         self._check_items(rows, "molecules")
-        Chem = _rdkit().Chem
-        written = [Chem.MolToSmiles(_read(_source(item), stereo=True)) for item in rows]
+        Chem = rdkit()
+        written = [Chem.MolToSmiles(read_molecule(source_of(item), stereo=True)) for item in rows]
         return np.array([Chem.CanonSmiles(text) for text in written], dtype=object)
