@@ -59,12 +59,7 @@ def read_molecule(source: Source, stereo: bool = False) -> "Mol":
     Chem.SanitizeMol(molecule)  # its errors are ValueErrors, and name the atom
     options = Chem.RemoveHsParameters()
     options.removeDefiningBondStereo = not stereo
-    return Chem.RemoveHs(molecule, options, sanitize=_has_hydrogen_atoms(molecule))
-
-
-def _has_hydrogen_atoms(molecule: "Mol") -> bool:
-    """Return whether removing hydrogens can change the graph, which must then be checked again."""
-    return bool(molecule.GetNumAtoms() > molecule.GetNumHeavyAtoms())
+    return Chem.RemoveHs(molecule, options)
 
 # %% ../../nbs/appendix/core/11_molecules.ipynb #1341cc74
 Result = TypeVar("Result")

@@ -77,7 +77,7 @@ class TfIdf:
         vocabulary = Vocabulary.fit(bags, weights)
         holders = weights @ vocabulary.counts(bags).sign()
         holders = holders[: len(vocabulary.features) + 1]
-        return cls(vocabulary, 1 + np.log((1 + weights.sum()) / (1 + holders)))
+        return cls(vocabulary, np.sqrt(1 + np.log((1 + weights.sum()) / (1 + holders))))
 
     def encode(self, bags: csr_array) -> csr_array:
         rows = self.vocabulary.counts(bags)
