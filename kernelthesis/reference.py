@@ -64,7 +64,9 @@ class ReferenceLoss(NamedTuple):
     radius: float = np.inf
 
 # %% ../nbs/2_autoencoders/01_layers.ipynb #fb22ce4a
-def last_layer_reference(K: Array, G: Array, alpha: float, loss: Any = None) -> float:
+def last_layer_reference(
+    K: Array, G: Array, alpha: float, loss: Callable[[cp.Expression], cp.Expression] | None = None
+) -> float:
     """Return the least Σ loss(‖h(z_i) − y_i‖) + (alpha/2)·‖h‖² over a network's last layer h.
 
     K is the Gram matrix of the layer's inputs, and G that of the outputs. `loss` maps a cvxpy
@@ -75,7 +77,8 @@ def last_layer_reference(K: Array, G: Array, alpha: float, loss: Any = None) -> 
     >>> round(last_layer_reference(np.eye(2), np.eye(2), alpha=1.0), 4)
     0.5
     """
-    F, V = gram_root(K), gram_root(G)
+    F = gram_root(K)
+    V = gram_root(G)
     A = cp.Variable((F.shape[1], V.shape[1]))
     residuals = F @ A - V
     misfit = cp.square(residuals) / 2 if loss is None else loss(cp.norm(residuals, axis=1))

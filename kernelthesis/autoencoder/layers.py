@@ -7,10 +7,11 @@ __all__ = ['Layer', 'backpropagate', 'LastLayer', 'ridge_layer', 'inner_layer']
 
 # %% ../../nbs/2_autoencoders/01_layers.ipynb #e8e715f8
 from collections.abc import Callable
-from typing import NamedTuple
+from dataclasses import dataclass
 
 import numpy as np
 
+from .._core.distances import BLOCK_ROWS
 from kernelthesis._core.linalg import (
     cholesky_solve,
     inner,
@@ -23,7 +24,8 @@ from ..kernels import Kernel
 from ..solution import Array, Indices, Solution
 
 # %% ../../nbs/2_autoencoders/01_layers.ipynb #142ddd8a
-class Layer(NamedTuple):
+@dataclass(frozen=True)
+class Layer:
     """The kernel and the penalty of one layer."""
 
     kernel: Kernel
@@ -32,15 +34,17 @@ class Layer(NamedTuple):
 
 def backpropagate(kernel: Kernel, Z: Array, centres: Indices, K: Array, Gamma: Array) -> Array:
     """Turn Gamma, a derivative in K = kernel(Z, Z[centres]), into the derivative in Z."""
-    E, basis = np.zeros(Z.shape), Z[centres]
-    for rows in slices(len(Z), 256):  # whole, a kernel's temporaries would each be as large as K
-        own, at_centres = kernel._row_gradients(Z[rows], basis, K[rows], Gamma[rows])
-        E[rows] += own
+    E = np.zeros(Z.shape)
+    basis = Z[centres]
+    for rows in slices(len(Z), BLOCK_ROWS):  # or each of a kernel's temporaries is as large as K
+        at_rows, at_centres = kernel._row_gradients(Z[rows], basis, K[rows], Gamma[rows])
+        E[rows] += at_rows
         E[centres] += at_centres
     return E
 
 # %% ../../nbs/2_autoencoders/01_layers.ipynb #08e295b1
-class LastLayer(NamedTuple):
+@dataclass(frozen=True)
+class LastLayer:
     """The best last layer for given inputs Z. It maps z to kernel(z, Z[centres]) @ coef."""
 
     centres: Indices
@@ -51,7 +55,8 @@ class LastLayer(NamedTuple):
 
 def ridge_layer(layer: Layer, V: Array, Z: Array, weights: Array | float = 1.0) -> LastLayer:
     """Fit the last layer from Z to V under the squared loss."""
-    K, rows = layer.kernel(Z), np.arange(len(Z))
+    K = layer.kernel(Z)
+    rows = np.arange(len(Z))
     coef = cholesky_solve(shifted_cholesky(K, layer.alpha / weights), V)
     value = layer.alpha * inner(V, coef) / 2
     solution = Solution(coef=coef, objective=value, certificate=0.0, n_iter=1, converged=True)
