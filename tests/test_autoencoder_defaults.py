@@ -4,13 +4,14 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy import sparse
 from sklearn.datasets import load_breast_cancer
 from sklearn.decomposition import PCA
 from sklearn.linear_model import LinearRegression
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
-from kernelthesis import KernelAutoencoder
+from kernelthesis import DeepIOKR, KernelAutoencoder
 from kernelthesis.autoencoder.path import thinned
 from kernelthesis.kernels import Spectrum
 
@@ -55,6 +56,38 @@ def test_the_chosen_kernels_show_a_gamma_and_repeat_the_fit():
     again = KernelAutoencoder(1, **{name: getattr(model, f"{name}_") for name in names})
     assert_array_equal(again.fit(ARC[:60]).transform(ARC), model.transform(ARC))
     assert again.held_out_errors_ == {}
+
+
+@pytest.mark.parametrize(
+    "levels", [np.eye(4), np.array([[0.0, 0], [0, 1], [1, 0], [1, 1], [2, 0], [2, 1]])]
+)
+def test_a_table_of_a_few_levels_is_learned(levels):
+    rows = levels[np.random.default_rng(0).integers(len(levels), size=240)]
+    assert error(KernelAutoencoder(1).fit(rows), levels, levels) < 0.05 * error(
+        PCA(1).fit(rows), levels, levels
+    )
+
+
+def test_a_table_pasted_twice_does_not_fool_the_choices():
+    X, y = NORMAL[:60], NORMAL[100:160, 0]
+    twice = np.tile(X, (2, 1))
+    assert KernelAutoencoder().fit(twice).held_out_errors_ == pytest.approx(
+        KernelAutoencoder().fit(X).held_out_errors_
+    )
+    # y is noise. Were copies held out one at a time, the penalty would be the smallest on offer.
+    assert DeepIOKR((1,)).fit(twice, np.tile(y, 2)).encoder_alpha_ > 10
+
+
+def test_very_wide_sparse_rows_are_refused_with_a_remedy_that_works(monkeypatch):
+    monkeypatch.setattr("kernelthesis._core.memory.memory_limit", lambda: 4e9)
+    wide = sparse.random_array((200, 5_000_000), density=2e-6, format="csr", rng=0)
+    with pytest.raises(ValueError, match=r'5,000,000 columns .* feature_kernel="linear"'):
+        KernelAutoencoder().fit(wide)
+    with pytest.raises(ValueError, match="5,000,000 columns for 200 rows"):
+        DeepIOKR().fit(NORMAL[:200], wide)
+    model = KernelAutoencoder(feature_kernel="linear", tol=0.1).fit(wide)
+    assert -model.score(wide) < (wide**2).sum() / 200
+    assert sparse.issparse(rebuilt(model, wide[:3]))
 
 
 def test_thinning_sees_neither_order_nor_copies():

@@ -5,24 +5,25 @@
 # %% auto #0
 __all__ = ['FIRST_GAMMA', 'LATER_GAMMA', 'HIDDEN_ALPHA', 'LAST_ALPHA', 'LEAST_NOISE', 'CURVATURE', 'SHORTEST_RESIDUAL',
            'LARGEST_WEIGHT', 'MOST_REWEIGHTINGS', 'SETTLED_STEP', 'SPARE_SIZE', 'SUPERVISED_FIRST', 'SUPERVISED_LAST',
-           'PROBE', 'spread', 'mean_square', 'weighted_mean', 'resolve_first', 'loss_weights', 'total_loss',
-           'best_constant', 'bulk_of', 'starting_outputs', 'best_ridge', 'Design', 'Plan', 'check_height',
+           'RIDGE_ALPHAS', 'PROBE', 'spread', 'mean_square', 'weighted_mean', 'resolve_first', 'loss_weights',
+           'total_loss', 'best_constant', 'bulk_of', 'starting_outputs', 'best_ridge', 'Design', 'Plan', 'check_height',
            'plan_network']
 
 # %% ../../nbs/2_autoencoders/04_defaults.ipynb #d948daf7
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.linalg import eigh
 
-from .._core.linalg import matmul, outer_gram, row_dots, row_norms, weighted_median
+from .._core.linalg import row_dots, row_norms, weighted_median
 from .._core.rows import Rows
 from .kernel_pca import principal_scores
 from .layers import Layer
 from .path import shortest_path
 from ..kernels import Kernel, Linear, median_feature_distance
 from ..losses import RadialLoss
+from ..selection.split import Split
 from ..solution import Array
+from ..solvers.smoother import Spectrum
 
 # %% ../../nbs/2_autoencoders/04_defaults.ipynb #5c9faad8
 FIRST_GAMMA = 0.75  # these two are in (1)
@@ -149,25 +150,19 @@ def starting_outputs(
             start[:, used : used + spare.shape[1]] = spare
     return start * np.sqrt(variance / (mean_square(start, weights) or 1))
 
-# %% ../../nbs/2_autoencoders/04_defaults.ipynb #66b576fe
+# %% ../../nbs/2_autoencoders/04_defaults.ipynb #c0290e38
 SUPERVISED_FIRST = 1.5
 SUPERVISED_LAST = 4
+RIDGE_ALPHAS = np.logspace(-4, 2, 25)  # as multiples of the mean of k(x, x)
 
 
-def best_ridge(features: Array, targets: Array, s: Array) -> tuple[float, float]:
-    """Return the ridge penalty with the least leave-one-out error, and that summed error."""
-    features, targets = features * np.sqrt(s)[:, None], targets * np.sqrt(s)[:, None]
-    spectrum, axes = eigh(outer_gram(features.T), driver="evd")
-    rotated = matmul(features, axes)
-    alphas = (spectrum.sum() / s.sum() or 1) * np.logspace(-4, 2, 25)
-    filters = 1 / np.add.outer(np.maximum(spectrum, 0), alphas)
-    projected, leverages = matmul(rotated.T, targets), matmul(rotated**2, filters)
-    leverages /= np.maximum(s, 1)[:, None]  # of a row that counts twice, leave out one copy
-    errors = [
-        np.sum(((targets - matmul(rotated, f[:, None] * projected)) / (1 - h[:, None])) ** 2)
-        for f, h in zip(filters.T, leverages.T, strict=True)
-    ]
-    return float(alphas[np.argmin(errors)]), float(np.min(errors))
+def best_ridge(features: Array, targets: Array, split: Split) -> tuple[float, float]:
+    """Return the ridge penalty with the least leave-one-out error, and that mean squared error."""
+    spectrum = Spectrum.of_features(features[split.rows], split.weights)
+    alphas = (spectrum.eigenvalues.sum() / split.weights.sum() or 1) * RIDGE_ALPHAS
+    smoothers = spectrum.smoothers(targets[split.rows], alphas, intercept=False)
+    errors = [mean_square(fit.held_out(split.repeats), split.weights) for fit in smoothers]
+    return float(alphas[np.argmin(errors)]), min(errors)
 
 # %% ../../nbs/2_autoencoders/04_defaults.ipynb #150455f3
 @dataclass(frozen=True)
@@ -183,7 +178,6 @@ class Design:
     tol: float
     max_iter: int
     verbose: bool
-    supervised: bool  # whether the outputs differ from the inputs
 
 
 @dataclass(frozen=True)
@@ -222,18 +216,24 @@ def _sharpness(kernel: Kernel, Z: Array, weights: Array) -> float:
     return float(-np.log(correlation) / PROBE**2)
 
 # %% ../../nbs/2_autoencoders/04_defaults.ipynb #cba48d8f
-def plan_network(features: Array, V: Array, weights: Array, design: Design) -> Plan:
-    """Return the start, and the layers with whatever `design` leaves at None chosen."""
+def plan_network(
+    features: Array, V: Array, weights: Array, design: Design, split: Split | None
+) -> Plan:
+    """Return the start, and the layers with whatever `design` leaves at None chosen.
+
+    A `split` of the rows says that the outputs differ from the inputs.
+    """
     bulk, typical_weight = bulk_of(design.loss, V, weights)
     variance = mean_square(bulk, weights)
     scores = principal_scores(bulk, max(design.sizes), weights)
 
     # The share r of the variance that counts as noise.
+    split = split if None in design.alphas else None  # its costly fits serve only the penalties
     kept = scores[:, : min(design.sizes)]
     lost = variance - mean_square(kept, weights)
-    if design.supervised:
-        ridge_alpha, missed = best_ridge(features, kept, weights)
-        lost += missed / weights.sum()
+    if split is not None:
+        ridge_alpha, missed = best_ridge(features, kept, split)
+        lost += missed
     noise = np.clip(lost / (variance or 1), LEAST_NOISE, 1)
 
     # The start, and the bandwidths (1) that follow from it.
@@ -255,7 +255,7 @@ def plan_network(features: Array, V: Array, weights: Array, design: Design) -> P
     # The penalties (2).
     shares = [HIDDEN_ALPHA] * len(design.sizes) + [LAST_ALPHA]
     defaults = typical_weight * noise * np.multiply(shares, [height or 1 for height in heights])
-    if design.supervised:
+    if split is not None:
         defaults[0] = SUPERVISED_FIRST * typical_weight * ridge_alpha
         defaults[-1] *= SUPERVISED_LAST
     layers = [

@@ -36,6 +36,7 @@ from kernelthesis.autoencoder.fit import (
     layer_sizes,
     vector_outputs,
     with_first_resolved,
+    with_split,
 )
 from .selection import choose_design
 from ..features.decoding import Decoder, decode
@@ -98,7 +99,7 @@ def _read_task(model: KernelNetwork, X: Any, clean: Any, sample_weight: Any) -> 
     code = LayerSize("n_components", check_count("n_components", model.n_components))
     encoder = [*layer_sizes("encoder_sizes", model.encoder_sizes), code]
     sizes = encoder + layer_sizes("decoder_sizes", model.decoder_sizes)
-    design = model._design(sizes, len(encoder), supervised=clean is not None)
+    design = model._design(sizes, len(encoder))
 
     kernel = row_kernel(model.feature_kernel, X)
     rows = check_inputs(model, X, kernel)
@@ -106,6 +107,8 @@ def _read_task(model: KernelNetwork, X: Any, clean: Any, sample_weight: Any) -> 
     weights = check_weights(sample_weight, rows.shape[0])
     roles = assign_roles(weights, model.landmarks, model.random_state)
     check_size(roles, sizes, design.loss, images=model.feature_kernel is not None)
+    if clean is not None:
+        roles = with_split(roles, rows, targets)
 
     named = (model.encoder_kernel, model.decoder_kernel)
     has_default_kernels = all(isinstance(name, str) and name == "rbf" for name in named)
@@ -138,7 +141,7 @@ def _as_kae(task: _Task) -> _Prepared:
     design = replace(task.design, loss=outputs.loss)
     is_open = design.alphas == (None, None) and design.init == "pca"
     if is_open and task.has_default_kernels and isinstance(design.loss, Squared):
-        return _Prepared(inputs, outputs, *choose_design(inputs, V, weights, design))
+        return _Prepared(inputs, outputs, *choose_design(inputs, V, task.roles, design))
     return _Prepared(inputs, outputs, with_first_resolved(design, inputs, task.roles))
 
 
@@ -184,7 +187,7 @@ def _encoded(model: KernelNetwork, X: Any) -> Iterator[tuple[Array, Array]]:
 
 
 def _errors(model: KernelNetwork, codes: Array, images: Array) -> Array:
-    """Return the squared distance (1) from each image, which is overwritten, to its decoded code."""
+    """Return the squared distance (1) from each image to its decoded code. Spoils images."""
     rebuilt = forward(model._decoder(), codes)
     images[:, : rebuilt.shape[1]] -= rebuilt
     return row_dots(images, images)
@@ -376,7 +379,8 @@ class KernelAutoencoder(KernelNetwork):
         """Return each row's squared distance from its reconstruction.
 
         After training on clean rows, a new row that is unlike them scores high. An outlier among
-        the training rows does not, as the network learns to rebuild it: use `KernelOutlierDetector`.
+        the training rows does not, since the network learns to rebuild it. To screen a table for
+        those, use `KernelOutlierDetector`.
         """
         return np.concatenate([_errors(self, *batch) for batch in _encoded(self, X)])
 

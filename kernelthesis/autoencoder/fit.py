@@ -6,8 +6,8 @@
 __all__ = ['Kernels', 'Penalties', 'Seed', 'Value', 'HARMLESS_WIDTH', 'MATRICES_PER_LAYER', 'MATRICES_OF_LAST_LAYER',
            'COPIES_OF_IMAGES', 'COPIES_IN_DUAL_SOLVER', 'COPIES_OF_VECTORS', 'COPIES_OF_CODES', 'BATCH_COPIES',
            'LAST_LAYER_SHARE', 'LAST_LAYER_TOLS', 'LANDMARK_SHARE', 'DECODING_COPIES', 'LayerSize', 'layer_sizes',
-           'per_layer', 'Roles', 'assign_roles', 'check_size', 'Outputs', 'vector_outputs', 'image_outputs',
-           'FittedLayer', 'forward', 'Fitted', 'fit_network', 'with_first_resolved', 'KernelNetwork']
+           'per_layer', 'Roles', 'assign_roles', 'with_split', 'check_size', 'Outputs', 'vector_outputs',
+           'image_outputs', 'FittedLayer', 'forward', 'Fitted', 'fit_network', 'with_first_resolved', 'KernelNetwork']
 
 # %% ../../nbs/appendix/autoencoder/01_fit.ipynb #33ec28ba
 from collections.abc import Callable, Sequence
@@ -39,6 +39,8 @@ from ..features.maps import FeatureMap, embed
 from ..kernels import Kernel, as_input_kernel, as_kernel
 from ..kernels.base import KernelLike
 from ..losses import RadialLoss, Squared, as_radial_loss, resolve_loss
+from ..selection.split import Split, split_rows
+from ..selection.ties import InputValues
 from ..solution import Array, Indices, Solution, warn_unless_converged
 
 # %% ../../nbs/appendix/autoencoder/01_fit.ipynb #67da44be
@@ -89,7 +91,7 @@ MATRICES_PER_LAYER = 2  # its Gram matrix and the factor of that
 MATRICES_OF_LAST_LAYER = 3  # the same two, and the derivative in the Gram matrix
 COPIES_OF_IMAGES = 6  # of the outputs' coordinates under a kernel, with the squared loss
 COPIES_IN_DUAL_SOLVER = 20  # of the same, with any other
-COPIES_OF_VECTORS = 8  # of outputs that are plain vectors, with the squared loss
+COPIES_OF_VECTORS = 9  # of outputs that are plain vectors, with the squared loss
 COPIES_OF_CODES = 8
 
 
@@ -101,6 +103,7 @@ class Roles:
     sample: Indices  # the rows that set default widths and thresholds
     landmarks: Indices | None = None  # as the user gave them, or as they were drawn
     span: Indices | None = None  # the rows that layers expand over, unless that is all of them
+    split: Split | None = None  # for held-out errors, if the outputs differ from the inputs
 
 
 def assign_roles(weights: Array, landmarks: ArrayLike | None, random_state: Seed) -> Roles:
@@ -116,6 +119,13 @@ def assign_roles(weights: Array, landmarks: ArrayLike | None, random_state: Seed
         raise ValueError("Every row in landmarks has sample_weight 0; name other rows.")
     sample = kept[default_sample(kept.searchsorted(span), len(kept))]
     return Roles(weights, sample, chosen, span)
+
+
+def with_split(roles: Roles, inputs: Rows, targets: Rows, is_gram: bool = False) -> Roles:
+    """Return the roles in a supervised fit. Twins are found in the data, before any rounding."""
+    target_codes = InputValues.of(targets, np.arange(targets.shape[0])).codes()
+    split = split_rows(inputs, target_codes.astype(float), roles.weights, is_gram=is_gram)
+    return replace(roles, split=split)
 
 # %% ../../nbs/appendix/autoencoder/01_fit.ipynb #44824240
 def check_size(roles: Roles, sizes: list[LayerSize], loss: RadialLoss, *, images: bool) -> None:
@@ -239,7 +249,10 @@ def fit_network(inputs: Rows, V: Array, design: Design, roles: Roles) -> Fitted:
     check_height(first.kernel, features)
     centres = kept.searchsorted(kept if roles.span is None else roles.span)
 
-    plan = plan_network(features, V, weights, design)
+    split = roles.split
+    if split is not None:
+        split = replace(split, rows=kept.searchsorted(split.rows))
+    plan = plan_network(features, V, weights, design, split)
     *hidden, last = plan.layers
     last_layer = _last_layer(last, V, weights, design, None if roles.landmarks is None else centres)
     network = Network(features, hidden, last_layer, plan.starts, plan.curvature, centres, weights)
@@ -284,7 +297,6 @@ class KernelNetwork(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstim
         self,
         sizes: list[LayerSize],
         n_encoder: int,
-        supervised: bool,
         read_first: Callable[[object, str], Kernel] = as_kernel,
     ) -> Design:
         """Return the checked arguments."""
@@ -308,7 +320,6 @@ class KernelNetwork(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstim
             tol=check_number("tol", self.tol, at_least=0),
             max_iter=check_count("max_iter", self.max_iter),
             verbose=self.verbose,
-            supervised=supervised,
         )
 
     def _store(

@@ -35,6 +35,7 @@ from kernelthesis.autoencoder.fit import (
     layer_sizes,
     vector_outputs,
     with_first_resolved,
+    with_split,
 )
 from ..features.decoding import Decoder, DecodingMixin
 from kernelthesis.features.items import (
@@ -163,7 +164,7 @@ class DeepIOKR(DecodingMixin, KernelNetwork):
         sizes = layer_sizes("hidden_sizes", self.hidden_sizes)
         if not sizes:
             raise ValueError("hidden_sizes is empty; give one size at least, or use IOKR.")
-        design = self._design(sizes, len(sizes), supervised=True, read_first=as_input_kernel)
+        design = self._design(sizes, len(sizes), read_first=as_input_kernel)
         kernel = as_kernel(self.output_kernel, "output_kernel")
         rows = check_inputs(self, X, design.kernels[0])
         items = as_outputs(kernel, y, "DeepIOKR")
@@ -173,6 +174,9 @@ class DeepIOKR(DecodingMixin, KernelNetwork):
         roles = assign_roles(weights, self.landmarks, self.random_state)
         check_size(roles, sizes, design.loss, images=not isinstance(kernel, Linear))
 
+        # A precomputed X that is not square is refused when the first layer reads it.
+        is_gram = design.kernels[0]._pairwise and rows.shape[0] == rows.shape[1]
+        roles = with_split(roles, rows, Y, is_gram)
         self.output_kernel_ = kernel.resolve(Y[roles.sample], weights[roles.sample])
         outputs = centred_outputs(self.output_kernel_, Y, design.loss, roles)
         design = with_first_resolved(replace(design, loss=outputs.loss), rows, roles)

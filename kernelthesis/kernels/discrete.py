@@ -58,7 +58,6 @@ class Tanimoto(Kernel):
 
     takes_vectors = False
     _n_matrices = 1.5  # as for the Laplacian kernel
-    min_max = False  # for a saved kernel that lacks it
 
     def __init__(self, min_max: bool = False) -> None:
         self.min_max = min_max
@@ -117,7 +116,6 @@ class Spectrum(Kernel):
     """
 
     takes_vectors = False
-    _keeps_short = False  # a kernel saved by 0.1.0 was fitted with short strings as zero
 
     def __init__(self, k: int = 3) -> None:
         self.k = k

@@ -131,7 +131,6 @@ class Integral(_OnGrid):
     """
 
     _nested = ("kernel",)
-    irregular = False  # for a saved kernel that lacks it
 
     def __init__(
         self, kernel: KernelLike = "rbf", grid: ArrayLike | None = None, irregular: bool = False
