@@ -155,8 +155,9 @@ def test_feature_names_are_kept_and_checked(name):
     with warnings.catch_warnings(action="error"):
         answer(model.fit(frame, y), frame)
     assert list(model.feature_names_in_) == ["a", "b", "c"]
-    with pytest.raises(ValueError, match="feature names"):
-        answer(model, frame[["c", "b", "a"]])
+    assert_array_equal(answer(model, frame[["c", "b", "a"]].assign(d="x")), answer(model, frame))
+    with pytest.raises(ValueError, match="'b'"):
+        answer(model, frame[["c", "a"]])
 
 
 @pytest.mark.parametrize(
@@ -268,6 +269,52 @@ def test_a_missing_output_in_a_frame_is_called_missing(name, backend):
     else:
         with pytest.raises(ValueError, match=r"NaN|missing"):
             model.fit(X, outputs.squeeze())
+
+
+DAYS = pd.Timestamp("2023-01-01") + pd.to_timedelta(X[:, 0], "D")
+CLEAN = pd.DataFrame(
+    {"day": DAYS, "amount": 10 * X[:, 1] + 0.25, "town": np.array(["Pau", "Nice"])[np.arange(N) % 2]}
+)
+SPELT = pd.DataFrame(
+    {
+        "day": DAYS.strftime("%d/%m/%Y"),
+        "amount": CLEAN["amount"].map("${:,.2f}".format),
+        "town": CLEAN["town"].mask(np.arange(N) == 0, "pau "),
+    }
+)
+
+
+@every_estimator
+def test_a_table_means_the_same_however_it_is_spelt_and_held(name):
+    model, y = case(name)
+    wanted = answer(model.fit(CLEAN, y), CLEAN)
+    spelt_y = y if CASES[name][1] == "label" else pd.DataFrame(y).map(repr).squeeze()
+    model.fit(SPELT, spelt_y)
+    columns = SPELT.to_dict("list")
+    for table in pl.LazyFrame(columns), columns, SPELT.to_dict("records"):
+        assert_allclose(answer(model, table), wanted, atol=1e-9)
+    assert_allclose(answer(model, SPELT[:1]), wanted[:1], atol=1e-6)
+    with pytest.raises(ValueError, match="'day'.*20230101"):
+        answer(model, CLEAN.assign(day=20230101))
+
+
+@every_estimator
+def test_rows_shuffled_apart_are_refused(name):
+    model, y = case(name)
+    shuffled = pd.DataFrame(y).squeeze().sample(frac=1, random_state=0)
+    with pytest.raises(ValueError, match="another order"):
+        model.fit(pd.DataFrame(X), shuffled)
+
+
+@pytest.mark.parametrize("name", [name for name in CASES if hasattr(CASES[name][0], "score")])
+def test_a_score_refuses_shuffled_rows_and_masked_weights(name):
+    model, y = case(name)
+    model.fit(X, y)
+    with pytest.raises(ValueError, match="another order"):
+        model.score(pd.DataFrame(X), pd.DataFrame(y).squeeze()[::-1])
+    if "sample_weight" in inspect.signature(model.score).parameters:
+        with pytest.raises(ValueError, match="mask"):
+            model.score(X, y, sample_weight=np.ma.masked_equal(np.arange(N), 3))
 
 
 @every_estimator

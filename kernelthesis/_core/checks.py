@@ -26,14 +26,12 @@ def check_number(
     below: float | None = None,
 ) -> float:
     """Return `value` as a float, if it is finite and within the given bounds."""
-    if (
-        isinstance(value, Real)
-        and math.isfinite(number := float(value))
-        and (above is None or number > above)
-        and (at_least is None or number >= at_least)
-        and (below is None or number < below)
-    ):
-        return number
+    if isinstance(value, Real):
+        number = float(value)
+        high_enough = (above is None or number > above) and (at_least is None or number >= at_least)
+        low_enough = below is None or number < below
+        if math.isfinite(number) and high_enough and low_enough:
+            return number
     bounds = {"above": above, "of at least": at_least, "below": below}
     wanted = " and".join(f" {word} {at:g}" for word, at in bounds.items() if at is not None)
     raise ValueError(f"{name} must be a finite number{wanted}; got {value!r}.")

@@ -30,11 +30,11 @@ class Wrapper(MetaEstimatorMixin, BaseEstimator):
 
     _inner_name: ClassVar[str]
 
-    def _candidates(self) -> Sequence[Any]:
+    def _candidates(self) -> Sequence[BaseEstimator]:
         """Return the estimators, as the user gave them, of which one will be cloned and fitted."""
         raise NotImplementedError
 
-    def _inner(self) -> Any:
+    def _inner(self) -> BaseEstimator:
         check_is_fitted(self)
         return getattr(self, self._inner_name)
 

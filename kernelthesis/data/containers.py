@@ -21,7 +21,13 @@ from .cells import objects, quoted
 # %% ../../nbs/appendix/data/03_containers.ipynb #2a57c21e
 def check_paired(**named: Any) -> None:
     """Refuse pandas objects whose indexes hold the same labels in different orders."""
-    indexes = {name: data.index for name, data in named.items() if _is_pandas(data)}
+    indexes = {}
+    for name, data in named.items():
+        # A dictionary of columns is in the order of its first series.
+        parts = data.values() if isinstance(data, dict) else [data]
+        first = next(filter(_is_pandas, parts), None)
+        if first is not None:
+            indexes[name] = first.index
     for (name, index), (other_name, other) in combinations(indexes.items(), 2):
         if len(index) != len(other) or index.nlevels != other.nlevels or index.equals(other):
             continue

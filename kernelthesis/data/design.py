@@ -22,23 +22,26 @@ from ..solution import Array, Indices
 class Contrast:
     """The indicators of one category."""
 
-    reference: Any  # the level that has no indicator
+    reference: Any  # the first level
     codes: Indices  # of the levels seen in training, the reference first
     shares: Array
+    dropped: int  # 1 if the reference has no indicator, and 0 otherwise
 
     @classmethod
-    def fit(cls, column: Categories, weights: Array | None) -> "Contrast":
+    def fit(cls, column: Categories, weights: Array | None, all_levels: bool) -> "Contrast":
         n_levels = len(column.levels)
         # The code −1 wraps round, so that missing cells come after the levels.
         masses = np.bincount(column.codes % (n_levels + 1), weights, minlength=n_levels + 1)
         seen = np.flatnonzero(masses)
         codes = np.where(seen == n_levels, MISSING, seen)
-        return cls(_level(column, codes[0]), codes, masses[seen] / masses.sum())
+        return cls(
+            _level(column, codes[0]), codes, masses[seen] / masses.sum(), int(not all_levels)
+        )
 
     def indicators(self, column: Categories) -> Array:
         matches = column.codes[:, None] == self.codes
-        block = matches[:, 1:].astype(float)
-        block[~matches.any(axis=1)] = self.shares[1:]
+        block = matches[:, self.dropped :].astype(float)
+        block[~matches.any(axis=1)] = self.shares[self.dropped :]
         return block
 
 
@@ -55,7 +58,8 @@ class Design:
     contrasts: dict[Hashable, Contrast]
 
     @classmethod
-    def fit(cls, table: Table, weights: Array | None = None) -> "Design":
+    def fit(cls, table: Table, weights: Array | None = None, all_levels: bool = False) -> "Design":
+        """Plan the matrix. With `all_levels`, a reference level has an indicator too."""
         names: list[str] = []
         owners: list[int] = []
         contrasts = {}
@@ -66,8 +70,9 @@ class Design:
                     "cannot take. Drop it, make it a categorical, or use a kernel."
                 )
             if isinstance(column, Categories):
-                contrasts[column.name] = Contrast.fit(column, weights)
-                codes = contrasts[column.name].codes[1:]
+                contrast = Contrast.fit(column, weights, all_levels)
+                contrasts[column.name] = contrast
+                codes = contrast.codes[contrast.dropped :]
                 names += [f"{column.name}={_level(column, code)}" for code in codes]
             elif isinstance(column, Vectors):
                 names += [f"{column.name}[{j}]" for j in range(column.values.shape[1])]

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['READ_TEXT', 'SCALE_OF_DTYPE', 'SECOND', 'ROUND_THOUSANDS', 'CUSTOMARY', 'SAMPLE_SIZE', 'MOST', 'FEW_LEVELS',
            'DIGIT_CODE', 'without_marks', 'Readings', 'settle_convention', 'QuantityReader', 'sample_of',
-           'fit_quantity']
+           'fit_quantity', 'as_floats']
 
 # %% ../../nbs/appendix/data/05_quantities.ipynb #33689fd1
 import re
@@ -241,6 +241,13 @@ def fit_quantity(
     convention = settle_convention(cells, readings, scale)
     reader = QuantityReader(kind or _kind_of(scale), scale, convention, unit)
     return reader, reader.column(cells, reader.choose(cells, readings))
+
+
+def as_floats(cells: Cells) -> Array:
+    """Return a column that must be a quantity, with any times in seconds."""
+    quantity = fit_quantity(cells, "number")
+    assert quantity is not None and isinstance(quantity[1], Numbers)  # since the kind is imposed
+    return quantity[1].values
 
 
 def _kind_of(scale: str) -> str:

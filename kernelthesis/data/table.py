@@ -14,8 +14,9 @@ import numpy as np
 from scipy import sparse
 
 from .._core.checks import check_choice, check_weights, refuse_dask
+from .._core.rows import is_missing
 from .cells import Cells, read_cells
-from .columns import KINDS, Categories, Column, Numbers, Selection, Times
+from .columns import KINDS, Categories, Column, Selection
 from .containers import check_paired as check_paired
 from .containers import column_names, is_records, listed, split_columns
 from kernelthesis.data.kinds import (
@@ -27,7 +28,7 @@ from kernelthesis.data.kinds import (
     refuse_infinity,
 )
 from .levels import fit_levels
-from .quantities import fit_quantity
+from .quantities import as_floats
 from ..solution import Array
 
 # %% ../../nbs/appendix/data/08_table.ipynb #ee4a556c
@@ -147,27 +148,28 @@ def _count_rows(given: dict[Hashable, Any], name: str) -> int:
     return lengths[longest]
 
 
-def _fields_of(cells: Cells, keys: list[Any]) -> dict[Hashable, Any]:
-    records = [record or {} for record in cells.by_row(cells.values, None)]
+def _fields_of(cells: Cells, keys: list[str]) -> dict[Hashable, Any]:
+    """Return a column for each of `keys`, from a column of dictionaries."""
+    rows = cells.by_row(cells.values.astype(object), None)
+    records = [{} if is_missing(row) else {str(k): v for k, v in row.items()} for row in rows]
     return {f"{cells.name}.{key}": [record.get(key) for record in records] for key in keys}
+
+
+def _holds_records(cells: Cells) -> bool:
+    return all(isinstance(cell, Mapping) or is_missing(cell) for cell in cells.values)
 
 
 def _unnested(given: dict[Hashable, Any], name: str, schema: Schema) -> dict[Hashable, Any]:
     """Return new rows' columns, with the dictionaries opened that were opened in training."""
-    for column in [column for column in schema.names if column not in given]:
-        parents = [key for key in given if str(column).startswith(f"{key}.")]
-        while parents and column not in given:
-            cells = _cells_of(given, max(parents, key=lambda key: len(str(key))), name)
-            if not all(isinstance(cell, Mapping) for cell in cells.values if cell == cell):
-                break
-            key = str(column).removeprefix(f"{cells.name}.").partition(".")[0]
-            records = [
-                cell if isinstance(cell, Mapping) else {}
-                for cell in cells.by_row(cells.values, None)
-            ]
-            parents = [f"{cells.name}.{key}"]
-            given = given | {parents[0]: [record.get(key) for record in records]}
-    return given
+    absent = [str(column) for column in schema.names if column not in given]
+    found = dict(given)
+    for column in given if absent else ():
+        prefix = f"{column}."
+        inside = [path.removeprefix(prefix) for path in absent if path.startswith(prefix)]
+        if inside and _holds_records(_cells_of(given, column, name)):
+            keys = [*dict.fromkeys(path.partition(".")[0] for path in inside), *inside]
+            found |= _unnested(_fields_of(_cells_of(given, column, name), keys), name, schema)
+    return found
 
 
 def _training_cells(
@@ -177,16 +179,18 @@ def _training_cells(
     found: dict[Hashable, Cells] = {}
     for column in given:
         cells = _cells_of(given, column, name)
-        nested = not cells.typed and all(isinstance(cell, Mapping) for cell in cells.values)
-        keys = [*dict.fromkeys(key for cell in cells.values for key in cell)] if nested else []
+        nested = not cells.typed and _holds_records(cells)
+        keys = {str(key): None for cell in cells.values for key in cell or ()} if nested else {}
         if keys and column not in kinds:
-            found |= _training_cells(_fields_of(cells, keys), name, kinds)
+            found |= _training_cells(_fields_of(cells, list(keys)), name, kinds)
         else:
             found[column] = cells
     return found
 
 # %% ../../nbs/appendix/data/08_table.ipynb #a75dafb3
-def _fit_field(cells: Cells, wanted: Any) -> tuple[Reader | None, Column | None]:
+def _fit_field(
+    cells: Cells, wanted: Any, keep_constants: bool
+) -> tuple[Reader | None, Column | None]:
     """Return a column's reader and the column read, or None twice if it is ignored."""
     if isinstance(wanted, str):
         check_choice(f"The kind of column {cells.name!r}", wanted, KINDS)
@@ -201,13 +205,19 @@ def _fit_field(cells: Cells, wanted: Any) -> tuple[Reader | None, Column | None]
             "which is of no kind that is known. Turn the column into numbers, text or sets, or "
             'use columns= to give it a kernel of its own or the kind "ignored".',
         )
-    if is_constant(column) or (is_identifier(column) and not cells.categorical):
+    if is_identifier(column) and not cells.categorical:
+        return None, None
+    if not keep_constants and is_constant(column):
         return None, None
     return reader, column
 
 
 def read_table(
-    X: Any, kinds: Mapping[Hashable, Any] | None = None, weights: Any = None, name: str = "X"
+    X: Any,
+    kinds: Mapping[Hashable, Any] | None = None,
+    weights: Any = None,
+    name: str = "X",
+    keep_constants: bool = False,
 ) -> Table:
     """Return the typed columns of X, with the schema that reads further rows in the same way.
 
@@ -228,7 +238,7 @@ def read_table(
     columns = []
     for cells in given.values():
         training = cells if kept is None or kept.all() else cells.only(kept)
-        reader, column = _fit_field(training, kinds.get(cells.name))
+        reader, column = _fit_field(training, kinds.get(cells.name), keep_constants)
         if reader is None or column is None:
             fields.append(Field(cells.name, None))
             continue
@@ -249,10 +259,7 @@ def read_numbers(data: Any, name: str) -> Array:
     columns = []
     for key, column in given.items():
         cells = read_cells(column, key, name if is_vector else _label(key, name))
-        quantity = fit_quantity(cells, "number")
-        assert quantity is not None
-        read: Numbers | Times = quantity[1]
-        columns.append(read.values if isinstance(read, Numbers) else read.seconds)
+        columns.append(as_floats(cells))
     _count_rows(dict(zip(given, columns, strict=True)), name)
     return columns[0] if is_vector else np.column_stack(columns)
 

@@ -7,7 +7,8 @@ __all__ = ['is_nest', 'Pool', 'check_columns', 'candidate_pool']
 
 # %% ../../nbs/appendix/features/02_candidates.ipynb #c7fd0611
 from collections.abc import Iterable, Iterator, Mapping
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from scipy import sparse
@@ -33,7 +34,8 @@ def _length(items: Any) -> int:
 def _depth(item: Any) -> int:
     if not is_nest(item):
         return 0
-    if (ndim := len(getattr(item, "shape", ()))) > 1:
+    ndim = len(getattr(item, "shape", ()))
+    if ndim > 1:
         return ndim
     return 1 + max(map(_depth, item), default=0)
 
@@ -53,7 +55,8 @@ def _sets_per_row(candidates: Any, known: Items, n_rows: int) -> list[Any] | Non
         candidates = np.asarray(candidates)  # polars and Arrow tables iterate over their columns
     if not is_nest(candidates) or getattr(candidates, "shape", ())[1:] == (1,):
         return None
-    given, usual = _item_depths(candidates), _item_depths(known)
+    given = _item_depths(candidates)
+    usual = _item_depths(known)
     if not given or min(given) <= min(usual, default=1):
         return None
     if len(usual) > 1 and _length(candidates) != n_rows:
@@ -72,7 +75,8 @@ def _sets_per_row(candidates: Any, known: Items, n_rows: int) -> list[Any] | Non
     return list(candidates.to_numpy() if hasattr(candidates, "iloc") else candidates)
 
 # %% ../../nbs/appendix/features/02_candidates.ipynb #5c5d2ade
-class Pool(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class Pool:
     """All candidates. Row i may choose among `items[starts[i]:starts[i + 1]]`, or among all."""
 
     items: Items
@@ -110,7 +114,8 @@ def candidate_pool(
         return Pool(known, None)
     if isinstance(candidates, range | Iterator):
         candidates = list(candidates)
-    if (sets := _sets_per_row(candidates, known, n_rows)) is None:
+    sets = _sets_per_row(candidates, known, n_rows)
+    if sets is None:
         return Pool(_checked(candidates, known, names, "candidates"), None)
     sets = [_checked(part, known, names, f"candidates[{row}]") for row, part in enumerate(sets)]
     starts = np.cumsum([0, *map(_length, sets)])
