@@ -273,7 +273,11 @@ def test_a_missing_output_in_a_frame_is_called_missing(name, backend):
 
 DAYS = pd.Timestamp("2023-01-01") + pd.to_timedelta(X[:, 0], "D")
 CLEAN = pd.DataFrame(
-    {"day": DAYS, "amount": 10 * X[:, 1] + 0.25, "town": np.array(["Pau", "Nice"])[np.arange(N) % 2]}
+    {
+        "day": DAYS,
+        "amount": 10 * X[:, 1] + 0.25,
+        "town": np.array(["Pau", "Nice"])[np.arange(N) % 2],
+    }
 )
 SPELT = pd.DataFrame(
     {
@@ -288,7 +292,8 @@ SPELT = pd.DataFrame(
 def test_a_table_means_the_same_however_it_is_spelt_and_held(name):
     model, y = case(name)
     wanted = answer(model.fit(CLEAN, y), CLEAN)
-    spelt_y = y if CASES[name][1] == "label" else pd.DataFrame(y).map(repr).squeeze()
+    as_given = CASES[name][1] == "label" or name == "DebiasedEstimator"  # a user's function reads y
+    spelt_y = y if as_given else pd.DataFrame(y).map(repr).squeeze()
     model.fit(SPELT, spelt_y)
     columns = SPELT.to_dict("list")
     for table in pl.LazyFrame(columns), columns, SPELT.to_dict("records"):

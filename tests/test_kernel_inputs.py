@@ -86,7 +86,9 @@ def test_a_date_means_the_same_in_every_unit(unit):
         assert_array_equal(as_vectors(frame), expected)
     assert as_rows(times).tolist() == as_rows(DAYS).tolist()
     model = OVKRegressor().fit(DAYS[:, None], np.arange(6))
-    assert_array_equal(model.predict(times[:, None]), model.predict(SECONDS[:, None]))
+    assert_array_equal(model.predict(times[:, None]), model.predict(DAYS[:, None]))
+    with pytest.raises(ValueError, match="not a date"):
+        model.predict(SECONDS[:, None])
 
 
 @pytest.mark.parametrize("container", [np.asarray, pd.DataFrame, sparse.csr_array])
@@ -101,14 +103,13 @@ def test_a_callable_gets_the_type_that_it_was_given(container, dtype):
     assert_allclose(predicted, OVKRegressor(kernel="linear").fit(X, y).predict(X))
 
 
-def test_a_callable_notices_reordered_columns_of_mixed_types():
+def test_a_callable_gets_reordered_columns_in_their_training_order():
     def same(A, B):
         return [[float(a[0] == b[0]) + a[1] * b[1] for b in B] for a in A]
 
     X = pd.DataFrame({"town": list("abab"), "size": [1.0, 2, 3, 4]})
     model = OVKRegressor(kernel=same).fit(X, [1, 2, 3, 5])
-    with pytest.raises(ValueError, match="same order"):
-        model.predict(X[["size", "town"]])
+    assert_array_equal(model.predict(X[["size", "town"]]), model.predict(X))
 
 
 @pytest.mark.parametrize("kernel", [Laplacian(0.1), Tanimoto(min_max=True)], ids=repr)

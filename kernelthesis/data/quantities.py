@@ -4,8 +4,8 @@
 
 # %% auto #0
 __all__ = ['READ_TEXT', 'SCALE_OF_DTYPE', 'SECOND', 'ROUND_THOUSANDS', 'CUSTOMARY', 'SAMPLE_SIZE', 'MOST', 'FEW_LEVELS',
-           'DIGIT_CODE', 'without_marks', 'Readings', 'settle_convention', 'QuantityReader', 'sample_of',
-           'fit_quantity', 'as_floats']
+           'DIGIT_CODE', 'without_marks', 'Readings', 'settle_convention', 'CellTypeError', 'QuantityReader',
+           'sample_of', 'fit_quantity', 'as_floats']
 
 # %% ../../nbs/appendix/data/05_quantities.ipynb #33689fd1
 import re
@@ -119,6 +119,10 @@ def settle_convention(cells: Cells, readings: Readings, scale: str) -> str | Non
     return None
 
 # %% ../../nbs/appendix/data/05_quantities.ipynb #fb85e84c
+class CellTypeError(ValueError, TypeError):
+    """A cell is an object of another sort altogether. scikit-learn expects a `TypeError` for it."""
+
+
 def _ambiguity(first: float, second: float, scale: str) -> str:
     if scale == "number":
         return (
@@ -175,8 +179,13 @@ class QuantityReader:
 
     def _refuse(self, cells: Cells, unreadable: Mask) -> None:
         if unreadable.any():
+            place = unreadable.argmax()
+            cell = cells.values[place]
+            if not isinstance(cell, str) and _scale_and_value(cell)[0] is None:
+                problem = "but a cell of that argument must be a string, a number or a time."
+                raise CellTypeError(*cells.error(place, problem).args)
             raise cells.error(
-                unreadable.argmax(),
+                place,
                 f"which is not a {self.scale}, as that column's cells must be. Correct the cell, "
                 "or leave it empty. If the values are labels, make the column a categorical.",
             )

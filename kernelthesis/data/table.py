@@ -290,4 +290,4 @@ def _has_rows(data: Any) -> bool:
     """Tell a matrix of one column from a vector."""
     if isinstance(data, list | tuple):
         return bool(data) and np.ndim(data[0]) > 0
-    return sparse.issparse(data) or (hasattr(data, "__array__") and np.ndim(data) > 1)
+    return sparse.issparse(data) or (hasattr(data, "__array__") and np.asarray(data).ndim > 1)

@@ -8,7 +8,7 @@ __all__ = ['Items', 'as_items', 'column_names', 'take', 'kernel_rows', 'as_outpu
 
 # %% ../../nbs/appendix/features/01_items.ipynb #a8b1a215
 import warnings
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable
 from dataclasses import dataclass
 from decimal import Decimal
 from itertools import pairwise
@@ -84,7 +84,7 @@ def _could_be_labels(item: Any) -> bool:
 
 def _spells_numbers(y: Any) -> bool:
     """Tell whether y is a table of numbers that `as_items` would not take as numbers."""
-    if isinstance(y, Mapping):
+    if containers.is_mapping(y):
         return True
     if not isinstance(y, list) and not hasattr(y, "__array__"):
         return False

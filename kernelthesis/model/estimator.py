@@ -19,6 +19,7 @@ from ..data.containers import check_paired
 from ..features.items import with_properties
 from ..kernels import as_kernel
 from ..losses import as_loss
+from .inputs import forget_columns
 
 # %% ../../nbs/appendix/model/05_estimator.ipynb #51467c39
 def all_or_nothing(fit: Callable[..., Any]) -> Callable[..., Any]:
@@ -28,6 +29,7 @@ def all_or_nothing(fit: Callable[..., Any]) -> Callable[..., Any]:
     def fit_a_draft(self: Any, *args: Any, **options: Any) -> Any:
         draft = object.__new__(type(self))
         draft.__dict__.update(vars(self))
+        forget_columns(draft)
         result = fit(draft, *args, **options)
         self.__dict__ = vars(draft)
         return self if result is draft else result
@@ -85,7 +87,7 @@ UPGRADES: dict[type, list[Upgrade]] = {}  # filled by the migrations
 
 def _getstate(self: Any) -> dict[str, Any]:
     state = BaseEstimator.__getstate__(self)
-    # A saved model must outlive the cluster that fitted it. Attributes that were one object stay so.
+    # A saved model must outlive the cluster that fitted it. Shared attributes stay shared.
     saved = {id(v): v.compute() if is_dask(v) else with_properties(v) for v in state.values()}
     return {name: saved[id(value)] for name, value in state.items()} | {"_format": FORMAT}
 

@@ -81,9 +81,10 @@ class TableAsVectors:
     def matrix(self, table: Table) -> Array:
         for column in table.columns:
             if not isinstance(column, Categories) and column.missing.any():
+                row = column.missing.argmax()
                 raise ValueError(
-                    f"Column {column.name!r} of X is missing (NaN) in row {column.missing.argmax()}."
-                    ' Drop or fill that row, or use kernel="table", which takes missing cells.'
+                    f"Column {column.name!r} of X is missing (NaN) in row {row}. "
+                    'Drop or fill that row, or use kernel="table", which takes missing cells.'
                 )
         return self.design.matrix(table)
 
@@ -92,8 +93,9 @@ def _training_vectors(model: BaseEstimator, X: Any, kernel: Kernel) -> Array:
     table = read_table(X, keep_constants=True)
     unusable = [column.name for column in table.columns if isinstance(column, Items)]
     if unusable or not table.columns:
+        names = listed(unusable or table.schema.names)
         raise ValueError(
-            f"X holds objects that are no numbers in column {listed(unusable or table.schema.names)}, "
+            f"X holds objects that are no numbers in column {names}, "
             f'and {kernel} takes numbers. Use kernel="table", or drop the column.'
         )
     _record_columns(model, table.schema)
@@ -164,8 +166,6 @@ def check_inputs(model: BaseEstimator, X: Any, kernel: Kernel, like: Any = None)
     """Return X as `kernel` takes it. Pass no `like` in `fit`, and the training rows after."""
     refuse_dask(type(model).__name__, X)
     training = like is None
-    if training:
-        forget_columns(model)
     if kernel.takes_vectors and not kernel._pairwise:
         rows = _vectors(model, X, kernel, training)
     else:
