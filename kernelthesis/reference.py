@@ -113,7 +113,8 @@ def reference_loss(loss: Any) -> ReferenceLoss:
         case "Power" if loss.p == 1:
             return ReferenceLoss(lambda t: t, lambda s: 0 * s, 1.0)
         case "Power":
-            p, dual_p = loss.p, loss.p / (loss.p - 1)
+            p = loss.p
+            dual_p = p / (p - 1)
             return ReferenceLoss(lambda t: t**p / p, lambda s: s**dual_p / dual_p)
         case "Exponential":
             c = loss.scale
@@ -123,14 +124,22 @@ def reference_loss(loss: Any) -> ReferenceLoss:
                 lambda s: c * cp.kl_div(s + cp.Variable(s.shape, nonneg=True), 1),
             )
         case "Insensitive" | "MoreauEnvelope" | "LipschitzEnvelope":
-            return _reference_envelope(loss, *reference_loss(loss.loss))
+            return _reference_envelope(loss, reference_loss(loss.loss))
     raise ValueError(f"{loss!r} has no cvxpy form here; pass a ReferenceLoss of your own.")
 
 # %% ../nbs/1_duality/01_problem.ipynb #1fa1bb9e
-def _reference_envelope(loss: Any, f: Any, conjugate: Any, bound: float) -> ReferenceLoss:
-    def convolved(g: Any) -> Any:
-        return lambda t: f(u := cp.Variable(t.shape, nonneg=True)) + g(t - u)
+def _convolved(f: Expression, g: Expression) -> Expression:
+    """Return the infimal convolution of f and g, whose minimum the solver takes."""
 
+    def value(t: cp.Expression) -> cp.Expression:
+        u = cp.Variable(t.shape, nonneg=True)
+        return f(u) + g(t - u)
+
+    return value
+
+
+def _reference_envelope(loss: Any, inner: ReferenceLoss) -> ReferenceLoss:
+    f, conjugate, bound = inner
     match type(loss).__name__:
         case "Insensitive":
             eps = loss.epsilon
@@ -139,9 +148,9 @@ def _reference_envelope(loss: Any, f: Any, conjugate: Any, bound: float) -> Refe
             )
         case "MoreauEnvelope":
             width = loss.width
-            value = convolved(lambda v: v**2 / (2 * width))
+            value = _convolved(f, lambda v: v**2 / (2 * width))
             return ReferenceLoss(value, lambda s: conjugate(s) + width * s**2 / 2, bound)
-    value = convolved(lambda v: loss.kappa * cp.abs(v))
+    value = _convolved(f, lambda v: loss.kappa * cp.abs(v))
     return ReferenceLoss(value, conjugate, min(bound, loss.kappa))
 
 # %% ../nbs/1_duality/01_problem.ipynb #bab12617
@@ -162,9 +171,12 @@ def primal_reference(
     >>> round(minimum, 4), fitted.round(2)
     (2.0, array([[1.]]))
     """
-    (n, d), F = Y.shape, gram_root(K)
+    n, d = Y.shape
     s = np.ones(n) if sample_weight is None else sample_weight
-    theta, b, t = cp.Variable((F.shape[1], d)), cp.Variable((1, d)), cp.Variable(n, nonneg=True)
+    F = gram_root(K)
+    theta = cp.Variable((F.shape[1], d))
+    b = cp.Variable((1, d))
+    t = cp.Variable(n, nonneg=True)  # a bound on each residual's norm
     fitted = F @ theta + (np.ones((n, 1)) @ b if fit_intercept else 0)
     objective = s @ reference_loss(loss).value(t) + alpha / 2 * cp.sum_squares(theta)
     return minimise(objective, [cp.norm(fitted - Y, axis=1) <= t], tol=1e-8), fitted.value
@@ -187,9 +199,11 @@ def dual_reference(
     >>> round(minimum, 4), W.round(2)
     (2.0, array([[1.]]))
     """
-    (n, d), (_, conjugate, bound) = Y.shape, reference_loss(loss)
+    n, d = Y.shape
     s = np.ones(n) if sample_weight is None else sample_weight
-    W, slopes = cp.Variable((n, d)), cp.Variable(n, nonneg=True)
+    _, conjugate, bound = reference_loss(loss)
+    W = cp.Variable((n, d))
+    slopes = cp.Variable(n, nonneg=True)
     constraints = [cp.norm(W, axis=1) <= cp.multiply(s, slopes)]
     constraints += [slopes <= bound] if np.isfinite(bound) else []
     constraints += [cp.sum(W, axis=0) == 0] if fit_intercept else []

@@ -44,6 +44,8 @@ class Solution:
         The unpenalised offset, for problems that have one.
     row_weights : ndarray or None
         How much each row of the data counted in the answer, for solvers that weigh rows.
+    remedy : str or None
+        What a user can change, where a solver that has not converged knows the cause.
 
     Examples
     --------
@@ -60,6 +62,7 @@ class Solution:
     history: Array = field(default_factory=lambda: np.empty(0), repr=False)
     intercept: Array | None = field(default=None, repr=False)
     row_weights: Array | None = field(default=None, repr=False)
+    remedy: str | None = field(default=None, repr=False)
 
 # %% ../nbs/appendix/core/04_solution.ipynb #1548f28f
 def warn(message: str, category: type[Warning] = UserWarning) -> None:
@@ -74,6 +77,7 @@ def warn(message: str, category: type[Warning] = UserWarning) -> None:
 def warn_unless_converged(solution: Solution, certificate: str, remedy: str) -> None:
     """Issue a `ConvergenceWarning` that names the certificate and what the user can do."""
     if not solution.converged:
+        remedy = solution.remedy or remedy
         warn(
             f"The solver stopped after {solution.n_iter} iterations with a {certificate} of "
             f"{solution.certificate:.2g}. The result is usable but not optimal: {remedy}.",

@@ -6,12 +6,10 @@
 __all__ = ['Cellwise', 'Pinball']
 
 # %% ../../nbs/1_duality/05_cellwise.ipynb #9def78d8
-from typing import Any
-
 import numpy as np
 from numpy.typing import ArrayLike
 
-from .radial import Loss, as_radial_loss
+from .radial import Loss, RadialLoss, as_radial_loss
 from ..solution import Array
 
 # %% ../../nbs/1_duality/05_cellwise.ipynb #9aa261aa
@@ -35,11 +33,15 @@ class Cellwise(Loss):
     array([[0.5, 2.5]])
     """
 
-    def __init__(self, loss: Any) -> None:
+    def __init__(self, loss: RadialLoss | str) -> None:
         self.loss = loss
 
-    def _parts(self) -> dict[str, Any]:
+    def _inner_losses(self) -> dict[str, Loss]:
         return {"loss": as_radial_loss(self.loss)}
+
+    def _in_units(self, unit: float) -> tuple[Loss, float]:
+        inner, factor = as_radial_loss(self.loss)._in_units(unit)
+        return Cellwise(inner), factor
 
     def value(self, residuals: ArrayLike) -> Array:
         """Return f(|r|) for each cell of an array with one column for each output."""
@@ -55,3 +57,6 @@ class Pinball(Loss):
     def value(self, residuals: ArrayLike) -> Array:
         """Return the loss of each cell."""
         return np.multiply(self.levels, residuals) - np.minimum(residuals, 0.0)
+
+    def _in_units(self, unit: float) -> tuple[Loss, float]:
+        return self, 1 / unit
