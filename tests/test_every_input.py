@@ -299,7 +299,7 @@ def test_a_table_means_the_same_however_it_is_spelt_and_held(name):
     for table in pl.LazyFrame(columns), columns, SPELT.to_dict("records"):
         assert_allclose(answer(model, table), wanted, atol=1e-9)
     assert_allclose(answer(model, SPELT[:1]), wanted[:1], atol=1e-6)
-    with pytest.raises(ValueError, match="'day'.*20230101"):
+    with pytest.raises(ValueError, match=r"'day'.*20230101"):
         answer(model, CLEAN.assign(day=20230101))
 
 

@@ -144,6 +144,24 @@ def _among_gaps(cells: Cells, present: Mask) -> Cells:
     return replace(cells, codes=codes)
 
 # %% ../../nbs/appendix/data/02_cells.ipynb #a02056ef
+def _declared_order(series: nw.Series[Any]) -> tuple[Any, ...] | None:
+    """Return the levels of an ordered categorical, and None if it has no order."""
+    if isinstance(series.dtype, nw.Enum):  # as narwhals also calls the ordered ones of pandas
+        return tuple(series.dtype.categories)
+    if not series.implementation.is_pyarrow() or not nw.is_ordered_categorical(series):
+        return None
+    return tuple(series.to_native().combine_chunks().dictionary.drop_null().to_pylist())
+
+
+def _factorize_text(text: nw.Series[Any]) -> tuple[NDArray[np.object_], Indices]:
+    """Return what `factorize` does, without making a Python string of every cell."""
+    values = objects(text.unique(maintain_order=True).to_list())
+    if len(values) == len(text):
+        return values, np.arange(len(values))
+    codes = text.replace_strict(values.tolist(), list(range(len(values))), return_dtype=nw.Int64)
+    return values, codes.to_numpy()
+
+
 def _from_series(series: nw.Series[Any], name: Hashable, label: str) -> Cells:
     dtype = series.dtype
     if dtype == nw.Object:
@@ -152,21 +170,18 @@ def _from_series(series: nw.Series[Any], name: Hashable, label: str) -> Cells:
         series = series.dt.replace_time_zone(None)  # keeps the local clock
     present = ~np.asarray(series.is_null().to_numpy(), dtype=bool)
     filled = series if present.all() else series.drop_nulls()
-    native = filled.to_native()
     numeric = dtype.is_integer() or dtype.is_float() or dtype == nw.Boolean
     if numeric or dtype in (nw.Datetime, nw.Date, nw.Duration):
         cells = _from_array(filled.to_numpy(), name, label)
-    elif hasattr(native, "factorize") and not dtype.is_nested():  # pandas does it faster
-        codes, values = native.factorize()
+    elif hasattr(filled.to_native(), "factorize") and not dtype.is_nested():  # pandas
+        codes, values = filled.to_native().factorize()
         cells = Cells(name, label, objects(values.tolist()), codes)
-    elif dtype == nw.String:
-        cells = _from_array(filled.to_numpy(), name, label)
+    elif len(filled) and isinstance(filled[0], str):
+        cells = Cells(name, label, *_factorize_text(filled.cast(nw.String)))
     else:
         cells = _from_objects(filled.to_list(), name, label)
     if dtype in (nw.Categorical, nw.Enum):
-        ordered = nw.is_ordered_categorical(series)
-        order = tuple(series.cat.get_categories().to_list()) if ordered else None
-        cells = replace(cells, categorical=True, order=order)
+        cells = replace(cells, categorical=True, order=_declared_order(series))
     return _among_gaps(cells, present)
 
 
@@ -191,7 +206,10 @@ def _as_series(column: Any) -> Any:
     pandas = nw.dependencies.get_pandas()
     arrow = nw.dependencies.get_pyarrow()
     if pandas and isinstance(column, pandas.Index | pandas.api.extensions.ExtensionArray):
-        return pandas.Series(column)
+        column = pandas.Series(column)
+    stored_type = getattr(getattr(column, "dtype", None), "pyarrow_dtype", None)
+    if stored_type is not None and arrow.types.is_dictionary(stored_type):
+        column = arrow.array(column)  # pandas does not treat it as a categorical
     if arrow and isinstance(column, arrow.Array):
         return arrow.chunked_array([column])
     return column

@@ -8,16 +8,19 @@ __all__ = ['SMILES', 'SHORTEST_MOLECULE', 'CONFIRMED', 'UNSPACED', 'MANY_LEVELS'
            'ItemReader', 'guess_kind', 'fit_column', 'is_constant', 'is_identifier', 'refuse_infinity']
 
 # %% ../../nbs/appendix/data/07_kinds.ipynb #d324e659
+import ast
 import re
 from collections import Counter
 from collections.abc import Hashable
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from enum import Enum
 from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
+from .._core.molecules import rdkit, read_molecule
 from .._core.rows import is_missing, is_molecule
 from .cells import Cells, objects
 from .columns import Categories, Column, Items, Numbers, Times, Vectors
@@ -25,7 +28,9 @@ from .levels import LevelReader, fit_levels
 from kernelthesis.data.quantities import (
     MOST,
     QuantityReader,
+    filled_sample,
     fit_quantity,
+    may_be_labels,
     sample_of,
     without_marks,
 )
@@ -50,14 +55,13 @@ def _looks_like_smiles(text: str) -> bool:
 
 def _rdkit_reads(text: str, label: str) -> bool:
     try:
-        from rdkit import Chem, rdBase
-    except ImportError:
-        raise ImportError(
-            f"{label} holds molecules as SMILES, and reading them needs RDKit. Install it with: "
-            'pip install "kernelthesis[chem]"'
-        ) from None
-    with rdBase.BlockLogs():
-        return Chem.MolFromSmiles(text.strip()) is not None
+        with rdkit("rdBase").BlockLogs():
+            read_molecule(text.strip())
+    except ImportError as error:
+        raise ImportError(f"{label} holds molecules, as SMILES. {error}") from None
+    except ValueError:
+        return False
+    return True
 
 
 def _are_smiles(sample: list[str], label: str) -> bool:
@@ -109,8 +113,30 @@ SMOOTHNESS = 0.25  # the mean squared step to a neighbour, against that to a dis
 Sequences = list | tuple | np.ndarray
 
 
+def _unquoted(cell: Any) -> Any:
+    """Return the list or set that a string spells, and any other cell as it is."""
+    if isinstance(cell, str) and cell[:1] + cell[-1:] in ("[]", "()", "{}"):
+        with suppress(ValueError, TypeError, SyntaxError, MemoryError, RecursionError):
+            value = ast.literal_eval(
+                cell if "," in cell else ",".join(cell.split()).replace("[,", "[")
+            )
+            return value if isinstance(value, list | tuple | set) else cell
+    return cell
+
+
+def _split(text: str) -> list[str]:
+    return [part.strip() for part in re.split("[,;|]", text) if part.strip()]
+
+
+def _are_tags(sample: list[str]) -> bool:
+    """Tell whether many strings are made of a few parts, between commas or the like."""
+    parts = {part for text in sample for part in _split(text)}
+    return len(sample) > MANY_LEVELS and 2 * len(parts) < len(sample)
+
+
 def _as_vector(cell: Any) -> Array | None:
     """Return a cell as floats, or None if it is no flat sequence of numbers."""
+    cell = _unquoted(cell)
     if isinstance(cell, np.ndarray) and cell.dtype.kind in "biuf":
         return np.ma.filled(cell.astype(float), np.nan) if cell.ndim == 1 else None
     if not isinstance(cell, Sequences) or any(isinstance(entry, str) for entry in cell):
@@ -187,8 +213,9 @@ class ItemReader:
 
 # %% ../../nbs/appendix/data/07_kinds.ipynb #97857575
 def _as_set(cell: Any) -> frozenset[Hashable] | None:
+    cell = _unquoted(cell)
     if isinstance(cell, str):
-        return frozenset(filter(None, map(str.strip, re.split("[,;|]", cell))))
+        return frozenset(_split(cell))
     if not isinstance(cell, Sequences | set | frozenset):
         return None
     members = cell.tolist() if isinstance(cell, np.ndarray) else cell
@@ -202,7 +229,7 @@ def _as_objects(cells: Cells) -> Cells:
     if not cells.typed:
         return cells
     cells = cells.without(cells.values != cells.values)  # NaN and NaT
-    return Cells(**vars(cells) | {"values": objects(cells.values.tolist())})
+    return replace(cells, values=objects(cells.values.tolist()))
 
 # %% ../../nbs/appendix/data/07_kinds.ipynb #ef7728ee
 Reader: TypeAlias = QuantityReader | LevelReader | ItemReader | VectorReader
@@ -210,8 +237,7 @@ Reader: TypeAlias = QuantityReader | LevelReader | ItemReader | VectorReader
 
 def guess_kind(cells: Cells) -> str:
     """Return the kind of a column that holds neither numbers nor times."""
-    filled = without_marks(cells)
-    sample = sample_of(filled.values)
+    sample = objects([_unquoted(cell) for cell in filled_sample(cells)])
     if any(map(is_molecule, sample)):
         return "molecule"
     collections = sample[[isinstance(cell, Sequences | set | frozenset) for cell in sample]]
@@ -222,7 +248,9 @@ def guess_kind(cells: Cells) -> str:
         return "category" if all(map(_is_label, sample)) else "object"
     if _are_smiles(texts, cells.label):
         return "molecule"
-    return "text" if _are_text(texts, len(filled.values), filled.counts().sum()) else "category"
+    if _are_tags(texts):
+        return "set"
+    return "text" if _are_text(texts, len(cells.values), cells.counts().sum()) else "category"
 
 
 def _is_label(cell: Any) -> bool:
@@ -263,10 +291,11 @@ def is_constant(column: Column) -> bool:
     return bool(((values == values[0]) | (np.isnan(values) & np.isnan(values[0]))).all())
 
 
-def is_identifier(column: Column) -> bool:
-    return (
-        isinstance(column, Categories) and len(column.levels) == len(column) >= FEWEST_IDENTIFIERS
-    )
+def is_identifier(cells: Cells) -> bool:
+    all_differ = len(cells.values) == len(cells) >= FEWEST_IDENTIFIERS
+    if cells.typed or cells.categorical or not all_differ:
+        return False
+    return may_be_labels(cells) and guess_kind(cells) == "category"
 
 
 def refuse_infinity(column: Column, label: str) -> None:

@@ -99,10 +99,10 @@ class Schema:
     def _matched(self, X: Any, name: str) -> dict[Hashable, Any]:
         """Return the columns of X under the training names."""
         given = split_columns(X, name)
-        optional = [field.name for field in self.fields if field.has_gaps]
-        if is_records(X):
-            given = {key: [None] * len(X) for key in optional} | given
         given = _unnested(given, name, self)
+        if is_records(X):
+            optional = [field.name for field in self.fields if field.has_gaps]
+            given = {key: [None] * len(X) for key in optional} | given
         absent = [field.name for field in self.fields if field.reader and field.name not in given]
         unnamed = _are_positions(tuple(given))
         if unnamed or (absent and _are_positions(self.names)):
@@ -195,6 +195,8 @@ def _fit_field(
     if isinstance(wanted, str):
         check_choice(f"The kind of column {cells.name!r}", wanted, KINDS)
         return (None, None) if wanted == "ignored" else fit_column(cells, wanted)
+    if wanted is None and is_identifier(cells):
+        return None, None
     reader, column = fit_column(cells)
     if wanted is not None:  # the user's own kernel takes labels as they are
         reader = ItemReader("object") if isinstance(column, Categories) else reader
@@ -205,8 +207,6 @@ def _fit_field(
             "which is of no kind that is known. Turn the column into numbers, text or sets, or "
             'use columns= to give it a kernel of its own or the kind "ignored".',
         )
-    if is_identifier(column) and not cells.categorical:
-        return None, None
     if not keep_constants and is_constant(column):
         return None, None
     return reader, column
