@@ -8,16 +8,22 @@ __all__ = ['build_parser', 'main']
 # %% ../nbs/5_experiments/90_cli.ipynb #9fd51b81
 import argparse
 import io
+import signal
 import sys
 from collections.abc import Sequence
 from pathlib import Path
+
+from matplotlib.figure import Figure
 
 from . import __version__, benchmarks, experiments
 from .benchmarks.runner import Missing, remedy, run_benchmark, summary
 
 # %% ../nbs/5_experiments/90_cli.ipynb #350cf7c8
+_SEEDS = 2**32  # how many numpy and scikit-learn accept
+
+
 def _seed(text: str) -> int:
-    if not text.isdecimal() or int(text) >= 2**32:
+    if not text.isdecimal() or int(text) >= _SEEDS:
         raise argparse.ArgumentTypeError(f"give a whole number from 0 to 2**32 - 1; got {text!r}")
     return int(text)
 
@@ -30,7 +36,7 @@ def _suite(name: str) -> str:
 
 # %% ../nbs/5_experiments/90_cli.ipynb #c0668e2a
 def build_parser() -> argparse.ArgumentParser:
-    """Describe the command, with a subcommand for each experiment."""
+    """Return the command's parser, with a subcommand for each experiment."""
     parser = argparse.ArgumentParser(
         prog="kernelthesis", description="Run the experiments of the kernelthesis book."
     )
@@ -64,26 +70,28 @@ def build_parser() -> argparse.ArgumentParser:
     return parser
 
 # %% ../nbs/5_experiments/90_cli.ipynb #6dba4765
+def _save(figure: Figure, path: Path) -> None:
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        figure.savefig(path, dpi=150)
+    except OSError as error:
+        sys.exit(f"kernelthesis: cannot save {path} ({error.strerror}). Choose another --output.")
+    print(f"\nFigure saved as {path}")
+
+
 def _run(options: argparse.Namespace) -> None:
     verbose = sys.stderr.isatty()
     if options.command == "benchmark":
-        print(
-            run_benchmark(options.suites, quick=options.quick, long=options.long, verbose=verbose)
+        report = run_benchmark(
+            options.suites, quick=options.quick, long=options.long, verbose=verbose
         )
+        print(report)
         return
     experiment = getattr(experiments, options.command)
     report = experiment(quick=options.quick, random_state=options.seed, verbose=verbose)
     print(report, flush=True)
     if report.figure is not None:
-        path = options.output / f"{options.command}.png"
-        try:
-            path.parent.mkdir(parents=True, exist_ok=True)
-            report.figure.savefig(path, dpi=150)
-        except OSError as error:
-            sys.exit(
-                f"kernelthesis: cannot save {path} ({error.strerror}). Choose another --output."
-            )
-        print(f"\nFigure saved as {path}")
+        _save(report.figure, options.output / f"{options.command}.png")
 
 # %% ../nbs/5_experiments/90_cli.ipynb #63edbf0f
 def main(arguments: Sequence[str] | None = None) -> None:
@@ -101,4 +109,4 @@ def main(arguments: Sequence[str] | None = None) -> None:
     except Missing as error:
         sys.exit(f"kernelthesis: {remedy(error)}")
     except KeyboardInterrupt:
-        sys.exit(130)
+        sys.exit(128 + signal.SIGINT)  # the shell's status for an interrupted command

@@ -6,7 +6,9 @@ from functools import partial
 from http.server import HTTPServer, SimpleHTTPRequestHandler
 
 import numpy as np
+import pandas as pd
 import pytest
+import rdata
 from numpy.testing import assert_array_equal
 
 from kernelthesis import datasets
@@ -123,3 +125,39 @@ def test_every_molecule_is_active_somewhere():
 @pytest.mark.needs_data("shrubs")
 def test_shrubs_come_from_two_surveys():
     assert_array_equal(np.bincount(datasets.load_shrubs().replica), [46, 43])
+
+
+def test_schools_are_read_from_an_r_file(tmp_path, monkeypatch):
+    frame = pd.DataFrame(
+        {
+            "name": pd.array(["a", None], dtype="string[python]"),
+            "stype": pd.Categorical.from_codes([1, 0], pd.Index(["E", "H"], dtype=object)),
+            "dnum": pd.array([6, 7], dtype="Int32"),
+            "pw": [44.2, 15.1],
+        }
+    )
+    frames = {"apipop": frame.drop(columns="pw"), "apistrat": frame, "apiclus1": frame}
+    rdata.write_rda(tmp_path / "api.rda", frames, compression="xz", format_version=2)
+    monkeypatch.setattr(datasets, "fetch", lambda name: [tmp_path / "api.rda"])
+    data = datasets.load_schools()
+    assert list(data.population) == ["dnum", "stype"]
+    assert [column.dtype.kind for column in data.clustered.values()] == ["i", "U", "f"]
+    assert data.stratified["stype"].tolist() == ["H", "E"]
+
+
+@pytest.mark.parametrize(
+    ("name", "shape", "mean"),
+    [("foods", (4000, 2), 0.65), ("movies", (3496, 4), 3.415), ("insteval", (73421, 6), 3.206)],
+)
+def test_tidied_tables(name, shape, mean):
+    data = datasets.load_table(name)
+    assert data.X.shape == shape
+    assert round(data.y.mean(), 3) == mean
+
+
+@pytest.mark.needs_data("potency")
+def test_potency_is_split_four_to_one():
+    for name in datasets.POTENCY:
+        data = datasets.load_potency(name)
+        assert 3.8 < len(data.y_train) / len(data.y_test) < 4.1
+        assert not set(data.smiles_train) & set(data.smiles_test)

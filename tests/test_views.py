@@ -157,7 +157,7 @@ def test_arrays_mean_the_same_in_any_unit(kind, unit):
 
 
 def test_rounding_error_is_not_magnified_into_a_view():
-    lines = np.outer([1.0, 2, 7], np.linspace(0, 1, 50)) + [[0.1], [3], [-2]]
+    lines = np.outer([1.0, 2, 7], np.linspace(0, 1, 50)) + np.c_[[0.1, 3, -2]]
     views, encoded = fit_views(Vectors("cells", "curve", lines), np.ones(3))
     varying = [name for name, rows in zip(views.names, encoded, strict=True) if rows.any()]
     assert varying == ["curve", "curve, first derivative"]
