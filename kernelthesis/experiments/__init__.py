@@ -22,6 +22,10 @@ from .tags import tags
 from .hybrid import hybrid
 from .schools import schools
 from .shrubs import shrubs
+from .potency import potency
+from .spectra import spectra
+from .tables import tables
+from .text import text
 
 # One function per experiment, each returning a `Report`, in the order of the book.
 __all__ = [
@@ -47,4 +51,8 @@ __all__ = [
     "bias",
     "gas_turbine",
     "schools",
+    "tables",
+    "text",
+    "potency",
+    "spectra",
 ]

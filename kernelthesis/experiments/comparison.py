@@ -7,7 +7,7 @@ __all__ = ['MOST_TRAINING_ROWS', 'MOST_TEST_ROWS', 'QUICK_ROWS', 'Task', 'Trial'
            'rounded', 'summarised', 'draw_ratios']
 
 # %% ../../nbs/5_experiments/27_comparison.ipynb #da752195
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from time import process_time
 from typing import TYPE_CHECKING, Any, Self
@@ -133,7 +133,9 @@ def rounded(figures: Mapping[str, float]) -> Row:
     }
 
 
-def summarised(figures: Mapping[str, Mapping[str, float]], last: str, combine: Any) -> list[Row]:
+def summarised(
+    figures: Mapping[str, Mapping[str, float]], last: str, combine: Callable[[list[float]], float]
+) -> list[Row]:
     """Return a row for each data set, and a `last` one in which `combine` sums up each column."""
     headings = next(iter(figures.values()))
     total = {heading: combine([row[heading] for row in figures.values()]) for heading in headings}

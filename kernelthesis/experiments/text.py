@@ -37,10 +37,12 @@ def text_peers(task: Task, texts: tuple[str, ...], seed: int) -> dict[str, BaseE
     boosting = tabular_pipeline("regressor")
     boosting[0].high_cardinality.set_params(random_state=seed)
     boosting[-1].set_params(random_state=seed)
+    # CatBoost splits a text at spaces alone, and fails on one without any, such as the genres.
+    spaced = tuple(name for name in texts if task.X[name].str.contains(" ").mean() > 0.5)
     return {
         "TF-IDF and ridge": make_pipeline(linear_features(task, texts), ridge),
         "skrub": boosting,
-        "CatBoost": catboost(task, texts),
+        "CatBoost": catboost(task, spaced),
     }
 
 
