@@ -4,7 +4,7 @@
 
 # %% auto #0
 __all__ = ['Sums', 'Visit', 'Combine', 'Result', 'MOST_KERNEL_VALUES', 'MOST_OUTPUT_CELLS', 'ARRAYS_OF_CELLS', 'SHORTEST_BATCH',
-           'LONGEST_BATCH', 'FAN_IN', 'Batch', 'ComputedRows', 'count_threads', 'Batches', 'batch_size',
+           'LONGEST_BATCH', 'FAN_IN', 'Batch', 'ComputedRows', 'count_threads', 'on_threads', 'Batches', 'batch_size',
            'is_dask_frame', 'read_dask', 'current_cluster', 'DaskBatches', 'open_batches']
 
 # %% ../../nbs/appendix/core/08_batches.ipynb #24309d88
@@ -123,7 +123,7 @@ def _context() -> Context:
     return context
 
 
-def _in_order(
+def on_threads(
     function: Callable[[int], Result], count: int, n_jobs: int | None
 ) -> Generator[Result, None, None]:
     """Yield function(0), function(1), ..., computed on threads."""
@@ -184,7 +184,7 @@ class Batches:
             arrays = tuple(array[self._own(rows)] for array in self.arrays)
             return visit(Batch(rows, arrays, self.states[position], self.shared))
 
-        return closing(_in_order(run, len(self.slices), self.n_jobs))
+        return closing(on_threads(run, len(self.slices), self.n_jobs))
 
     def total(self, visit: Visit, combine: Combine = operator.add, keep: bool = False) -> Sums:
         """Combine the visits' tuples. Only `keep` promises that what they put in `state` lasts."""

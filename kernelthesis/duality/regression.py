@@ -8,7 +8,9 @@ __all__ = ['OVKRegressor']
 # %% ../../nbs/1_duality/04_regression.ipynb #6dab1c54
 from typing import Any, Self
 
+from scipy import sparse
 from sklearn.base import BaseEstimator, RegressorMixin
+from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
 from .._core.checks import is_dask, refuse_dask
@@ -18,9 +20,8 @@ from kernelthesis.model.expansion import (
     expansion_tags,
     new_inputs,
     training_inputs,
-    upgrade_expansion,
 )
-from ..model.fit import fit_expansion
+from ..model.fit import check_fit, fit_expansion
 from ..model.inputs import check_targets, column_names, observed_weights, r2
 from ..model.on_dask import fit_on_workers, predict_on_workers, score_on_workers
 from ..model.settings import Settings
@@ -32,7 +33,8 @@ class OVKRegressor(RegressorMixin, BaseEstimator):
     """Kernel regression to one or many outputs, under any radial or cell-wise loss.
 
     Minimises ``Σᵢ sᵢ·f(‖h(xᵢ) + b − yᵢ‖) + (alpha/2)·‖h‖²`` through its dual, and certifies the
-    result by the duality gap.
+    result by the duality gap. The squared loss estimates the mean of y. A robust loss, such as
+    Huber's, estimates the centre of its bulk, which is lower if y is skewed to the right.
 
     Parameters
     ----------
@@ -116,25 +118,34 @@ class OVKRegressor(RegressorMixin, BaseEstimator):
         verbose: bool = False,
         n_jobs: int | None = None,
     ) -> None:
-        self.kernel, self.loss, self.alpha, self.operator = kernel, loss, alpha, operator
-        self.fit_intercept, self.tol, self.max_iter = fit_intercept, tol, max_iter
-        self.landmarks, self.random_state, self.verbose = landmarks, random_state, verbose
-        self.missing, self.n_jobs = missing, n_jobs
+        self.kernel = kernel
+        self.loss = loss
+        self.alpha = alpha
+        self.operator = operator
+        self.fit_intercept = fit_intercept
+        self.missing = missing
+        self.landmarks = landmarks
+        self.tol = tol
+        self.max_iter = max_iter
+        self.random_state = random_state
+        self.verbose = verbose
+        self.n_jobs = n_jobs
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Fit inputs X, of any kind that the kernel takes, to outputs y of shape (n,) or (n, d)."""
-        settings, names = Settings.of(self), column_names(y)
+        settings = Settings.of(self)
+        self._output_names = column_names(y)
         if self.landmarks is not None and is_dask(X) and not settings.input_kernel._pairwise:
-            self.__dict__.update(fit_on_workers(self, X, y, sample_weight), _output_names=names)
+            self.__dict__.update(fit_on_workers(self, X, y, sample_weight))
             return self
         refuse_dask("OVKRegressor without landmarks, or with X in memory,", X, y, sample_weight)
         X = training_inputs(self, X, settings)
+        if sparse.issparse(y) and y.ndim == 2:  # refuse it before it is made dense
+            check_fit(settings, *y.shape)
         y = check_targets(y, type(self).__name__, self.missing)
-        weights = observed_weights(y, sample_weight, names)
+        weights = observed_weights(y, sample_weight, self._output_names)
         fitted = fit_expansion(X, y[:, None] if y.ndim == 1 else y, weights, settings)
-        self.__dict__.update(
-            fitted.attributes(self.operator, flat=y.ndim == 1), _output_names=names
-        )
+        self.__dict__.update(fitted.attributes(self.operator, flat=y.ndim == 1))
         return self
 
     def predict(self, X: Any) -> Array:
@@ -151,7 +162,5 @@ class OVKRegressor(RegressorMixin, BaseEstimator):
             return score_on_workers(self, X, y, sample_weight)
         return r2(self, self.predict(X), y, sample_weight)
 
-    def __sklearn_tags__(self) -> Any:
+    def __sklearn_tags__(self) -> Tags:
         return expansion_tags(super().__sklearn_tags__(), self.kernel)
-
-    _upgrade = upgrade_expansion

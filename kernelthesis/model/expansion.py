@@ -14,12 +14,16 @@ from typing import Any, Self
 
 import numpy as np
 from scipy.linalg import pinvh
+from sklearn.base import BaseEstimator
+from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from .._core.batches import Batch, Batches, batch_size
 from .._core.linalg import batches, matmul
+from .._core.memory import check_floats
 from .._core.rows import Rows
 from ..kernels import Kernel, as_input_kernel
+from ..losses.radial import Loss
 from .inputs import check_inputs
 from .settings import Settings
 from ..operators import Term, as_operator, separable_terms
@@ -34,37 +38,42 @@ class Expansion:
     basis: Rows
     coef: Array
     intercept: Array
-    loss: Any = None
+    loss: Loss | None = None
     solution: Solution | None = None  # on all the rows; the start for a nearby fit
     landmarks: Indices | None = None
     n_jobs: int | None = None
 
     def predict(self, X: Rows) -> Array:
         """Return h(x) + b for checked rows, in blocks that stay in the processor's cache."""
+        n_rows = X.shape[0]
+        n_basis, n_outputs = self.coef.shape
+        what = f"Predicting {n_outputs:,} outputs for {n_rows:,} rows"
+        check_floats(n_rows * n_outputs, what, "Pass fewer rows at a time")
         used = np.flatnonzero(self.coef.any(axis=1))
-        coef, basis = self.coef[used], self.basis[used]
+        if not len(used):
+            return np.tile(self.intercept, (n_rows, 1))
+        basis = self.basis[used]
+        coef = self.coef[used]
         terms = [(kernel, coef if A is None else matmul(coef, A)) for kernel, A in self.terms]
 
-        def visit(batch: Batch) -> Any:
-            parts = (
-                kernel._times(batch.arrays[0], basis, C)[0] for kernel, C in terms if len(used)
-            )
+        def visit(batch: Batch) -> Array:
+            parts = (kernel._times(batch.arrays[0], basis, C)[0] for kernel, C in terms)
             return sum(parts, self.intercept)
 
-        room = next(batches(X.shape[0], 2 * sum(coef.shape))).stop
-        size = min(batch_size(*coef.shape), room)
-        return np.asarray(Batches([X], size, self.n_jobs).each(visit, coef.shape[1:]))
+        room = next(batches(n_rows, 2 * (n_basis + n_outputs))).stop
+        size = min(batch_size(len(used), n_outputs), room)
+        return np.asarray(Batches([X], size, self.n_jobs).each(visit, (n_outputs,)))
 
     def batches(self, X: Rows, extra_floats: int = 0) -> Iterator[tuple[slice, Array]]:
         """Yield the predictions in parts, with room for `extra_floats` for each row."""
         for rows in batches(X.shape[0], 2 * sum(self.coef.shape) + extra_floats):
             yield rows, self.predict(X[rows])
 
-    def attributes(self, operator: Any, flat: bool = False) -> dict[str, Any]:
-        """Return a model's fitted attributes. `flat` drops the axis of a single output."""
-        assert self.solution is not None
+    def attributes(self, operator: object, flat: bool = False) -> dict[str, object]:
+        """Return a model's fitted attributes, by name. `flat` drops the axis of a single output."""
+        assert self.solution is not None and self.solution.row_weights is not None
         used = np.flatnonzero(self.coef.any(axis=1))
-        weights: Any = self.solution.row_weights
+        weights = self.solution.row_weights
         return {
             "kernel_": reduce(add, [kernel for kernel, _ in self.terms])._public,
             "operator_": as_operator(operator)._described(self.terms),
@@ -80,7 +89,7 @@ class Expansion:
         }
 
     @classmethod
-    def of(cls, model: Any) -> Self:
+    def of(cls, model: BaseEstimator) -> Self:
         """Read the function back from those attributes."""
         check_is_fitted(model, "dual_coef_")
         terms = separable_terms(as_input_kernel(model.kernel_), model.operator_)
@@ -89,13 +98,15 @@ class Expansion:
         return cls(terms, model.X_fit_, coef, np.atleast_1d(model.intercept_), n_jobs=n_jobs)
 
 # %% ../../nbs/appendix/model/02_expansion.ipynb #8dd7abbb
-def _inputs(model: Any, X: Any, kernel: Kernel, streamed: bool, like: Any = None) -> Rows:
+def _inputs(
+    model: BaseEstimator, X: Any, kernel: Kernel, streamed: bool, like: Rows | None = None
+) -> Rows:
     if isinstance(X, np.memmap) and streamed and kernel.takes_vectors:
         return validate_data(model, X, reset=like is None)
     return check_inputs(model, X, kernel, like)
 
 
-def training_inputs(model: Any, X: Any, settings: Settings) -> Rows:
+def training_inputs(model: BaseEstimator, X: Any, settings: Settings) -> Rows:
     """Check the inputs of a fit, and record their columns on `model`."""
     kernel = settings.input_kernel
     X = _inputs(model, X, kernel, settings.landmarks is not None)
@@ -104,16 +115,19 @@ def training_inputs(model: Any, X: Any, settings: Settings) -> Rows:
     return X
 
 
-def new_inputs(model: Any, X: Any) -> Rows:
+def new_inputs(model: BaseEstimator, X: Any) -> Rows:
     """Check the inputs of a prediction against those of the fit."""
     check_is_fitted(model, "dual_coef_")
     streamed = model.landmark_indices_ is not None
     return _inputs(model, X, as_input_kernel(model.kernel_), streamed, model.X_fit_)
 
 
-def expansion_tags(tags: Any, kernel: Any) -> Any:
+def expansion_tags(tags: Tags, kernel: object) -> Tags:
+    """Return `tags`, completed for an estimator with this kernel and many outputs."""
     tags.input_tags.pairwise = isinstance(kernel, str) and kernel == "precomputed"
-    tags.input_tags.sparse = tags.target_tags.required = tags.target_tags.multi_output = True
+    tags.input_tags.sparse = True
+    tags.target_tags.required = True
+    tags.target_tags.multi_output = True
     return tags
 
 # %% ../../nbs/appendix/model/02_expansion.ipynb #287e95ea

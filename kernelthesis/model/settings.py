@@ -23,6 +23,7 @@ from ..solution import Array
 class Settings:
     """The arguments of `OVKRegressor`, and some facts about outputs that are not plain vectors."""
 
+    # The five fields of type Any hold what the user wrote, in any of its allowed forms.
     kernel: Any = "rbf"
     loss: Any = "squared"
     alpha: float = 1.0
@@ -49,7 +50,7 @@ class Settings:
                 raise ValueError('loss MaxMargin works in IOKR only; use another, such as "huber".')
 
     @classmethod
-    def of(cls, model: Any, **changes: Any) -> Self:
+    def of(cls, model: object, **changes: Any) -> Self:
         """Read the settings that `model` has as arguments."""
         given = {f.name: getattr(model, f.name) for f in fields(cls) if hasattr(model, f.name)}
         return cls(**given | changes)

@@ -10,6 +10,7 @@ from typing import Any, Self
 
 import numpy as np
 from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
+from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
 from .._core.memory import check_floats
@@ -58,26 +59,32 @@ class KernelFeatures(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEsti
     def __init__(
         self, kernel: Any = "rbf", landmarks: Any = None, *, random_state: Any = None
     ) -> None:
-        self.kernel, self.landmarks, self.random_state = kernel, landmarks, random_state
+        self.kernel = kernel
+        self.landmarks = landmarks
+        self.random_state = random_state
 
     def fit(self, X: Any, y: Any = None) -> Self:
         """Choose the landmarks among the rows of X. y is ignored."""
         kernel = as_input_kernel(self.kernel)
-        n = (X := check_inputs(self, X, kernel)).shape[0]
+        X = check_inputs(self, X, kernel)
+        n = X.shape[0]
         given = np.arange(n) if self.landmarks is None else self.landmarks
         rows = choose_landmarks(given, n, self.random_state)
         what = f"A map with {len(rows):,} landmarks"
         check_floats(4 * len(rows) ** 2, what, "Set landmarks=1000, say")
         found = feature_map(kernel.resolve(X[default_sample(rows, n)]), X, rows)
-        self.kernel_, self.landmark_indices_ = found.kernel._public, rows
-        self.anchors_, self.anchor_root_ = found.basis, found.root
+        self.kernel_ = found.kernel._public
+        self.landmark_indices_ = rows
+        self.anchors_ = found.basis
+        self.anchor_root_ = found.root
         return self
 
     def transform(self, X: Any) -> Array:
         """Return one row of features for each row of X."""
         check_is_fitted(self)
         kernel = as_input_kernel(self.kernel_)
-        n = (X := check_inputs(self, X, kernel, like=self.anchors_)).shape[0]
+        X = check_inputs(self, X, kernel, like=self.anchors_)
+        n = X.shape[0]
         remedy = "Take fewer landmarks, or pass fewer rows at a time"
         check_floats(n * self._n_features_out, f"A table of features for {n:,} rows", remedy)
         return FeatureMap(kernel, self.anchors_, self.anchor_root_).transform(X)
@@ -86,7 +93,7 @@ class KernelFeatures(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEsti
     def _n_features_out(self) -> int:
         return len(self.anchor_root_)
 
-    def __sklearn_tags__(self) -> Any:
+    def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.input_tags.pairwise = isinstance(self.kernel, str) and self.kernel == "precomputed"
         tags.input_tags.sparse = True
