@@ -15,6 +15,7 @@ import sklearn
 from numpy.testing import assert_allclose, assert_array_equal
 from threadpoolctl import threadpool_info, threadpool_limits
 
+from kernelthesis import median_of_means
 from kernelthesis._core import batches
 from kernelthesis._core.batches import ComputedRows, count_threads, open_batches, read_dask
 
@@ -139,6 +140,26 @@ def test_column_types(dtype):
     assert_array_equal(column.compute(), values)
     assert_array_equal(table.compute(), np.c_[values, [2, 2, 2]])
     assert list(names.compute()) == list("xyz")
+
+
+@pytest.mark.parametrize("form", ["series", "frame", "array", "unsized array"])
+def test_values_count_and_not_the_declared_type(form):
+    table = dd.from_pandas(pd.DataFrame({"a": [3, 4, 1, 2]}), npartitions=2).clip(lower=1.5)
+    lazy = {
+        "series": table["a"],
+        "frame": table,
+        "array": table["a"].to_dask_array(lengths=(2, 2)),
+        "unsized array": table.values,
+    }[form]
+    (read,) = read_dask(lazy)
+    assert_array_equal(read.rechunk(-1).compute().ravel(), [3, 4, 1.5, 2])
+    assert median_of_means(lazy, n_blocks=1) == 2.625
+
+
+def test_integers_in_a_block_of_declared_floats_round_nothing():
+    blocks = [dask.delayed(np.array)(values) for values in ([3, 4], [1.5, 2])]
+    lazy = da.concatenate([da.from_delayed(block, (2,), float) for block in blocks])
+    assert_array_equal(read_dask(lazy)[0].rechunk(-1).compute(), [3, 4, 1.5, 2])
 
 
 def test_masks_and_unknown_lengths():

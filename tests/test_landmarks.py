@@ -5,6 +5,7 @@ import pickle
 import threading
 from collections import Counter
 
+import cloudpickle
 import dask
 import dask.array as da
 import dask.dataframe as dd
@@ -20,6 +21,7 @@ from sklearn.metrics import r2_score
 
 import kernelthesis
 from kernelthesis import OVKRegressor, losses
+from kernelthesis._core.batches import DaskBatches
 from kernelthesis.benchmarks.measure import peak_bytes
 from kernelthesis.kernels import Gaussian, Matern, Spectrum
 from kernelthesis.operators import OutputCovariance, Separable, SumOfSeparable
@@ -290,6 +292,29 @@ def test_rows_stay_on_the_workers(cluster):
     model = OVKRegressor(loss="huber", landmarks=20, random_state=0).fit(X, da.sin(X[:, :2]))
     assert model.dual_gap_ <= 1e-6
     assert received() - before < X.nbytes / 20
+
+
+def test_a_step_sends_no_landmarks_and_no_factor(cluster, monkeypatch):
+    sent, tasks = [], DaskBatches._tasks
+
+    def measured(self, method, keep=False):
+        sent.append(len(cloudpickle.dumps(method)))
+        return tasks(self, method, keep)
+
+    monkeypatch.setattr(DaskBatches, "_tasks", measured)
+    X = da.random.default_rng(0).normal(size=(2000, 100), chunks=(500, 100))
+    model = OVKRegressor(loss="huber", landmarks=200, random_state=0).fit(X, da.sin(X[:, 0]))
+    assert len(sent) > model.n_iter_ > 1
+    assert max(sent) < model.X_fit_.nbytes / 8
+
+
+def test_a_dask_frames_columns_are_matched_by_name():
+    X, Y, _ = sample(200)
+    frame = dd.from_pandas(pd.DataFrame(X, columns=list("abc")), npartitions=2)
+    model = OVKRegressor(landmarks=9, random_state=0).fit(frame, Y)
+    reordered = frame.assign(extra="text")[["c", "extra", "a", "b"]]
+    assert_allclose(model.predict(reordered).compute(), model.predict(frame).compute())
+    assert model.score(reordered, Y) == model.score(frame, Y)
 
 
 def test_dask_refusals(cluster):
