@@ -191,6 +191,11 @@ class Batches:
         with self._visits(visit) as results:
             return _fold(combine, results)
 
+    def collect(self, visit: Callable[[Batch], Result]) -> list[Result]:
+        """Return the visits' results in this process, in the order of the rows."""
+        with self._visits(visit) as results:
+            return list(results)
+
     def each(self, visit: Callable[[Batch], Array], shape: tuple[int, ...] = ()) -> Any:
         """Join the visits' arrays, which hold floats of this `shape` for each row."""
         joined = np.empty((self.arrays[0].shape[0], *shape))
@@ -447,6 +452,12 @@ class DaskBatches(Batches):
         else:
             total = _tree(combine, visited)
         return tuple(total.compute(optimize_graph=False))
+
+    def collect(self, visit: Callable[[Batch], Result]) -> list[Result]:
+        import dask
+
+        tasks = self._tasks(partial(Batches.collect, visit=visit))
+        return [result for chunk in dask.compute(*tasks, optimize_graph=False) for result in chunk]
 
     def each(self, visit: Callable[[Batch], Array], shape: tuple[int, ...] = ()) -> Any:
         import dask.array as da

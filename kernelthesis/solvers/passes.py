@@ -7,7 +7,8 @@ __all__ = ['EXCESS_MARGIN', 'LEAST_EXCESS', 'Line', 'Point', 'Passes']
 
 # %% ../../nbs/appendix/solvers/11_passes.ipynb #4899083e
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import partial, reduce
+from operator import add
 from typing import NamedTuple
 
 import numpy as np
@@ -226,16 +227,14 @@ class _Repair:
         return (Z - fit.shares(Z, self.excess) * self.shift) / self.shrink
 
 
-def _certificate(
-    line: Line, t: float, repair: _Repair, batch: Batch
-) -> tuple[_GapSums, list[Array]]:
+def _certificate(line: Line, t: float, repair: _Repair, batch: Batch) -> tuple[_GapSums, Array]:
     """Return the gap's sums at the repaired dual point, and the batch's robust weights."""
     rows = _Rows(batch)
     point = batch.state.get("point") or _smoothed(rows, line, t)
     found = rows.fit.robust_weights(point.Z, point.R, rows.problem.typical)
     weights = np.zeros((batch.rows.stop - batch.rows.start, *found.shape[1:]))
     weights[rows.kept] = found
-    return _gap_sums(rows.problem, rows.fit, repair(rows.fit, point.Z), point.R), [weights]
+    return _gap_sums(rows.problem, rows.fit, repair(rows.fit, point.Z), point.R), weights
 
 # %% ../../nbs/appendix/solvers/11_passes.ipynb #59ddaf68
 @dataclass(frozen=True, kw_only=True)
@@ -357,6 +356,6 @@ class Passes:
     def certify(self, line: Line, point: Point) -> tuple[Progress, Array]:
         """Return the gap (2) at the point evaluated last, and the rows' robust weights."""
         visit = partial(_certificate, self._for_batches(line), point.t, point.repair)
-        sums, weights = self._total(visit, line)
-        progress = _progress(sums, _penalty(self.problem, point.x), point.mismatch)
+        sums, weights = zip(*self.rows.collect(visit), strict=True)
+        progress = _progress(reduce(add, sums), _penalty(self.problem, point.x), point.mismatch)
         return progress, np.concatenate(weights)
