@@ -439,8 +439,11 @@ class DaskBatches(Batches):
 
         # The visit rides inside each task. As a second dependency, it would tempt the scheduler
         # to bring the rows to it.
-        task = delayed(partial(_visit_chunk, method, keep), name=f"visit-{uuid4().hex}")
-        return [task(chunk) for chunk in self.chunks]
+        name = f"visit-{uuid4().hex}"
+        task = delayed(partial(_visit_chunk, method, keep), name=name)
+        # Each pass is a group of its own. Dask takes a group with many more tasks than inputs for
+        # one that loads data, and then runs it on any worker.
+        return [task(chunk, dask_key_name=(name, i)) for i, chunk in enumerate(self.chunks)]
 
     def total(self, visit: Visit, combine: Combine = operator.add, keep: bool = False) -> Sums:
         import dask
