@@ -14,6 +14,7 @@ import pandas as pd
 import pytest
 import sklearn
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy import sparse
 from sklearn.base import clone
 from sklearn.kernel_approximation import Nystroem
 from sklearn.linear_model import Ridge
@@ -72,6 +73,31 @@ def test_every_row_a_landmark_gives_the_dense_model(loss, operator):
     every = clone(dense).set_params(landmarks=1000).fit(X, Y, s)
     assert_allclose(every.predict(X + 0.1), dense.predict(X + 0.1), atol=1e-5)
     assert_allclose(every.robust_weights_, dense.robust_weights_, atol=1e-3)
+
+
+@pytest.mark.parametrize("landmarks", [None, 10])
+@pytest.mark.parametrize("unit", [1e-170, 1e170])
+@pytest.mark.parametrize("loss", ["squared", "huber", "cellwise_huber", "epsilon_svr", "exponential"])
+def test_the_outputs_unit_does_not_matter(loss, unit, landmarks):
+    X, Y, s = sample(60)
+    model = OVKRegressor(loss=loss, landmarks=landmarks, random_state=0, tol=1e-9).fit(X, Y, s)
+    # These two losses grow like the unit, and the penalty like its square.
+    factor = 1 / unit if loss in ("epsilon_svr", "exponential") else 1.0
+    scaled = clone(model).set_params(alpha=factor).fit(X, unit * Y, s)
+    assert_allclose(scaled.predict(X) / unit, model.predict(X), atol=1e-3)
+    assert_allclose(scaled.robust_weights_ / factor, model.robust_weights_, rtol=1e-2, atol=1e-2)
+    assert_allclose(scaled.score(da.from_array(X), unit * Y), model.score(X, Y), atol=1e-3)
+
+
+@pytest.mark.parametrize("landmarks", [None, 10])
+def test_a_huge_sparse_y_is_refused_before_it_is_made_dense(landmarks):
+    y = sparse.eye_array(200, 50_000_000, format="csr")
+
+    def fit():
+        with pytest.raises(ValueError, match=r"50,000,000 outputs.*a few outputs at a time"):
+            OVKRegressor(landmarks=landmarks).fit(sample(200)[0], y)
+
+    assert peak_bytes(fit) < 1e7
 
 
 def test_squared_loss_is_nystroem_and_ridge():

@@ -16,7 +16,8 @@ from .._core.memory import check_floats, check_memory
 from .._core.rows import Rows
 from ..features.gram import DenseGram, Gram, SeparableGram, SumGram
 from ..features.landmarks import choose_landmarks
-from ..losses import MaxMargin, Squared, as_loss, resolve_loss, working_unit
+from ..losses import MaxMargin, Squared, as_loss, resolve_loss
+from ..losses.defaults import working_unit
 from ..losses.radial import Loss
 from .expansion import Expansion
 from .inputs import check_lengths
@@ -132,6 +133,7 @@ def _dual(
     """Return the dual solution on all the rows, for any radial or cell-wise loss."""
     if start is not None and start.row_weights is not None:
         start = replace(start, coef=start.coef[data.rows], row_weights=start.row_weights[data.rows])
+    features = terms[0].kernel._explicit_features(data.X[data.rows]) if len(terms) == 1 else None
     found = solve_dual(
         gram_operator([(kernel._square(data.X, data.kept), A) for kernel, A in terms]),
         data.V,
@@ -143,6 +145,7 @@ def _dual(
         tol=float(settings.tol),
         max_iter=int(settings.max_iter),
         start=start,
+        features=features,
         verbose=settings.verbose,
     )
     return data.on_all_rows(found, data.kept)
@@ -183,8 +186,6 @@ def _warn(fitted: Expansion, V: Array, weights: Array, tol: float) -> None:
     remedy = "raise max_iter, tol or alpha"
     if solution.certificate <= tol:
         remedy = f"outliers swamp that figure, and without them it exceeds tol; {remedy}"
-    elif np.isinf(solution.certificate):
-        remedy = "the loss overflows on these outputs, so raise its scale or choose a gentler one"
     warn_unless_converged(solution, "relative duality gap", remedy)
     if solution.converged and not fitted.coef.any() and not solution.row_weights.any():
         differs = abs(V[:ROWS_TO_INSPECT] - fitted.intercept) > 0

@@ -31,8 +31,9 @@ from .._core.memory import check_floats, memory_limit
 from .._core.rows import Rows
 from ..features.landmarks import DEFAULT_SAMPLE_ROWS, choose_landmarks, default_sample
 from ..features.maps import FeatureMap, feature_map
-from ..losses import resolve_loss, working_unit
+from ..losses import resolve_loss
 from ..losses.data_fit import data_fit
+from ..losses.defaults import working_unit
 from ..losses.radial import Loss
 from .expansion import Expansion
 from .settings import Settings

@@ -20,7 +20,7 @@ from sklearn.utils.validation import validate_data
 from .._core.batches import Batch, open_batches, read_dask
 from .._core.checks import check_weights, is_dask
 from .._core.rows import as_numbers
-from ..losses import working_unit
+from ..losses.defaults import working_unit
 from .expansion import Expansion
 from .fit import fit_expansion
 from .inputs import check_lengths, check_targets, column_names, in_training_order
