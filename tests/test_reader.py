@@ -295,7 +295,7 @@ def test_levels_neither_merge_nor_split():
     for form in big, pd.array(big, "Int64"), pl.Series(big), pa.array(big):
         assert labels(read_labels(form, "groups")) == big
     assert read_labels(["1", "1.0"], "groups").levels == ("1", "1.0")
-    assert labels(column(["town"] * 20 + ["Town", " town", "city"]))[-3:] == [
+    assert labels(column(["town"] * 20 + ["Town", " town\0", "city"]))[-3:] == [
         "town",
         "town",
         "city",
@@ -349,6 +349,7 @@ def phrases(words, length, space=" "):
         (["18-24", "25-34", "35-44", "65+"] * 9, "category"),
         (["0", "1", "2", "3+"] * 9, "category"),
         (["0", "1", "2", "3", "4", "5+"] * 9, "category"),
+        (["4", "6", "8"] * 9 + ["rotary"], "category"),
         (["02134", "10001", "94103"] * 3, "category"),
         (["May", "June", "July"] * 3, "category"),
         (["CO", "NO", "N", "CN", "SO"] * 3, "category"),

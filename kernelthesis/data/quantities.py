@@ -239,8 +239,10 @@ def _are_labels(cells: Cells, readings: Readings) -> bool:
         return False
     if np.isin(readings.first[readings.readable], (0, 1)).all():  # yes, no and "unknown"
         return True
-    counts = cells.counts()
-    return bool(len(counts) <= FEW_LEVELS and counts[~readings.readable].min() > 1)
+    # Among a few levels, a value is a slip of the pen only if it has digits and occurs once.
+    others = zip(cells.values[~readings.readable], cells.counts()[~readings.readable], strict=True)
+    are_levels = all(count > 1 or str(cell).isalpha() for cell, count in others)
+    return len(cells.values) <= min(FEW_LEVELS, len(cells) / 2) and are_levels
 
 # %% ../../nbs/appendix/data/05_quantities.ipynb #0df8c3f0
 def fit_quantity(
