@@ -116,7 +116,8 @@ def _from_objects(items: list[Any], name: Hashable, label: str) -> Cells:
 
 def _from_array(array: NDArray[Any], name: Hashable, label: str) -> Cells:
     if np.ma.is_masked(array):
-        present = ~np.ma.getmaskarray(array).reshape(len(array), -1).all(axis=1)
+        hidden = np.ma.getmaskarray(array).reshape(len(array), -1)
+        present = ~np.asarray(hidden.all(axis=1))
         visible = array[present] if array.ndim > 1 else np.asarray(array)[present]
         if array.ndim > 1:
             visible = np.ma.filled(visible.astype(float), np.nan)

@@ -12,7 +12,7 @@ from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime
 from numbers import Number
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -54,10 +54,10 @@ def find_levels(levels: Sequence[Any], values: Sequence[Any]) -> Indices:
     exact = {level: place for place, level in enumerate(levels)}
     places = np.array([exact.get(value, MISSING) for value in values], dtype=np.intp)
     for form in _as_seen, _as_lower_text, _as_number:
-        lost = np.flatnonzero(places == MISSING)
+        lost = np.flatnonzero(places == MISSING).tolist()
         if form is _as_number:  # 1.5 is the level "1.50", but the text "1.5" is not
-            lost = lost[[isinstance(values[i], Number) for i in lost]]
-        if not lost.size:
+            lost = [i for i in lost if isinstance(values[i], Number)]
+        if not lost:
             break
         known: dict[Hashable, int] = {}
         for place, level in enumerate(levels):
@@ -142,7 +142,7 @@ class LevelReader:
 
     levels: tuple[Any, ...]
     ordered: bool = False
-    kind: str = "category"
+    kind: ClassVar[str] = "category"
 
     def read(self, cells: Cells) -> Categories:
         cells = _distinct(cells)

@@ -162,7 +162,7 @@ class QuantityReader:
                 problem = f"but other cells are in {self.unit}. Convert them to one unit."
                 raise cells.error(place, problem)
         if self.convention is None:
-            for place in np.flatnonzero(readings.ambiguous):
+            for place in np.flatnonzero(readings.ambiguous).tolist():
                 if not CUSTOMARY.fullmatch(cells.values[place]):
                     problem = _ambiguity(readings.first[place], readings.second[place], self.scale)
                     raise cells.error(place, problem)

@@ -4,7 +4,7 @@
 
 # %% auto #0
 __all__ = ['UNREADABLE', 'LONGEST_SPELLING', 'NO_VALUE', 'SPREADSHEET_ERROR', 'AMOUNT', 'CODE', 'ACCOUNTING_ZERO', 'TRUTH',
-           'INFINITY', 'LOCAL_CURRENCIES', 'LONG_RUN', 'EPOCH', 'NO_YEAR', 'FIRST_SHORT_YEAR', 'REMEMBERED',
+           'INFINITY', 'LOCAL_CURRENCIES', 'LOCALES', 'LONG_RUN', 'EPOCH', 'NO_YEAR', 'FIRST_SHORT_YEAR', 'REMEMBERED',
            'LANGUAGES', 'NUMERIC_DATE', 'REWRITTEN', 'QUARTER', 'CLOCK', 'DURATION', 'Reading', 'means_no_value',
            'read_number', 'local_seconds', 'read_date', 'seconds_since_midnight', 'read_clock', 'read_duration']
 
@@ -75,16 +75,17 @@ LOCAL_CURRENCIES = (
     "元",
     "원",
 )
-LONG_RUN = re.compile("1{5,}")  # no group has more than three digits, so four stand for any more
+LOCALES = {".": ("en", "en_IN"), ",": ("de",)}  # one for each way of grouping digits
+LONG_RUN = re.compile("1{5,}")  # a group has at most three digits, so four stand for more
 _SHAPE = str.maketrans("0123456789", "1111111111")
 
 
 @lru_cache(maxsize=1024)
 def _is_legal(shape: str, decimal_mark: str) -> bool:
     """Tell whether some locale with this decimal mark writes its numbers in this shape."""
-    group_mark, locales = (",", ("en", "en_IN")) if decimal_mark == "." else (".", ("de",))
+    group_mark = "," if decimal_mark == "." else "."
     shape = shape.replace(" ", group_mark).replace("'", group_mark)
-    for locale in locales:
+    for locale in LOCALES[decimal_mark]:
         with suppress(numbers.NumberFormatError):
             numbers.parse_decimal(shape, locale=locale, strict=True)
             return True

@@ -88,9 +88,9 @@ def _spells_numbers(y: Any) -> bool:
         return True
     if not isinstance(y, list) and not hasattr(y, "__array__"):
         return False
-    cells = y if isinstance(y, list) else np.asarray(y)
-    if isinstance(cells, np.ndarray):
-        cells = cells.flat if cells.dtype.kind in "OU" else ()
+    if not isinstance(y, list) and np.asarray(y).dtype.kind not in "OU":
+        return False
+    cells = y if isinstance(y, list) else np.asarray(y).flat
     if not any(isinstance(cell, str | Decimal) for cell in cells):
         return False
     return set(read_table(y, name="y", keep_constants=True).schema.kinds.values()) == {"number"}
