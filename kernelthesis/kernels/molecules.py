@@ -6,7 +6,7 @@
 __all__ = ['N_DESCRIPTORS', 'MISSING_FEATURE', 'EMPTY_FEATURE', 'molecule_features']
 
 # %% ../../nbs/appendix/kernels/13_molecules.ipynb #3a574939
-from collections.abc import Sequence
+from collections.abc import Collection
 from dataclasses import dataclass
 from functools import cache
 from typing import TYPE_CHECKING, Any
@@ -89,7 +89,7 @@ def _stacked(bags: list[NDArray[np.int64]]) -> csr_array:
     return csr_array((counts, features, starts), shape=(len(bags), ALL_FEATURES))
 
 
-def molecule_features(cells: Sequence[Any], name: str) -> tuple[dict[str, csr_array], Array]:
+def molecule_features(cells: Collection[Any], name: str) -> tuple[dict[str, csr_array], Array]:
     """Return each fingerprint's bags by its name, and the descriptors, with NaN where missing."""
     present = [(row, cell) for row, cell in enumerate(cells) if cell is not None]
     described = iter(map_molecules(_describe, present, name))

@@ -14,13 +14,14 @@ from numpy.typing import NDArray
 
 from .._core.rows import Rows, holds_objects
 from .base import Kernel, Scaled
+from .vectors import moments
 from ..solution import Array
 
 # %% ../../nbs/appendix/kernels/15_own.ipynb #a83d516e
 def _is_missing(rows: Rows) -> NDArray[np.bool_]:
     if holds_objects(rows):
         return np.array([cell is None for cell in rows], dtype=bool)
-    return np.isnan(rows).all(axis=1)
+    return np.asarray(np.isnan(rows).all(axis=1))
 
 
 class MissingAsLevel(Kernel):
@@ -63,10 +64,7 @@ class OwnKernel:
         used = (weights > 0) & ~_is_missing(cells)
         if not used.any():
             raise ValueError(f"{name} has a kernel but no value to fit it to. Drop that column.")
-        mean = None
-        if not holds_objects(cells):
-            masked = np.ma.masked_invalid(cells[used])
-            mean = np.ma.average(masked, axis=0, weights=weights[used]).filled(0)
+        mean = None if holds_objects(cells) else moments(cells, weights)[0]
         training = _filled(cells[used], mean)
         kernel = kernel.resolve(training, weights[used])
         size = float(np.average(kernel.diag(training), weights=weights[used]))

@@ -16,7 +16,7 @@ from .._core.distances import inner_products, squared_norms
 from .._core.linalg import slices
 from .._core.rows import Rows
 from .base import Kernel
-from ..solution import Array
+from ..solution import Array, Indices
 
 # %% ../../nbs/appendix/kernels/10_sparse.ipynb #b4d6ccfe
 DENSE_SPEEDUP = 100  # BLAS does about this many multiplications in the time of a sparse one
@@ -42,7 +42,7 @@ def sparse_products(A: csr_array, B: csr_array | None = None) -> Array:
     return np.asarray(products, dtype=float)
 
 
-def _rows_with_each_feature(A: csr_array) -> Array:
+def _rows_with_each_feature(A: csr_array) -> Indices:
     return np.bincount(A.indices, minlength=A.shape[1])
 
 # %% ../../nbs/appendix/kernels/10_sparse.ipynb #a5e51946
