@@ -19,6 +19,7 @@ from scipy import sparse
 from sklearn.utils import check_array
 
 from .checks import is_dask, refuse_dask
+from .memory import check_floats
 
 # %% ../../nbs/appendix/core/06_rows.ipynb #55a18ebc
 def unmasked(data: Any, name: str | None = None) -> Any:
@@ -114,7 +115,12 @@ def holds_objects(data: Any) -> bool:
 
 
 def dense(X: Any) -> Any:
-    return X.toarray() if sparse.issparse(X) else X
+    """Return a sparse matrix as an array, if memory allows, and anything else as it is."""
+    if not sparse.issparse(X):
+        return X
+    what = f"A dense copy of a sparse matrix of shape {X.shape}"
+    check_floats(np.prod(X.shape, dtype=float), what, "Keep fewer of its columns")
+    return X.toarray()
 
 # %% ../../nbs/appendix/core/06_rows.ipynb #e0451c6e
 def _is_numeric_table(items: list[Any]) -> bool:

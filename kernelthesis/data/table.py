@@ -11,10 +11,9 @@ from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
-from scipy import sparse
 
 from .._core.checks import check_choice, check_weights, refuse_dask
-from .._core.rows import is_missing
+from .._core.rows import dense, is_missing
 from .cells import Cells, read_cells
 from .columns import KINDS, Categories, Column, Selection
 from .containers import check_paired as check_paired
@@ -251,6 +250,7 @@ def read_table(
 def read_numbers(data: Any, name: str) -> Array:
     """Return a vector or a matrix of floats, with NaN in its missing cells and times in seconds."""
     refuse_dask(f"The reader of {name}", data)
+    data = dense(data)
     plain = _plain_numbers(data)
     if plain is not None:
         return plain
@@ -290,4 +290,4 @@ def _has_rows(data: Any) -> bool:
     """Tell a matrix of one column from a vector."""
     if isinstance(data, list | tuple):
         return bool(data) and np.ndim(data[0]) > 0
-    return sparse.issparse(data) or (hasattr(data, "__array__") and np.asarray(data).ndim > 1)
+    return hasattr(data, "__array__") and np.asarray(data).ndim > 1
