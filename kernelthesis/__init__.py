@@ -4,8 +4,10 @@ from . import migrations as migrations
 from .autoencoder.estimator import KernelAutoencoder
 from .autoencoder.supervised import DeepIOKR
 from .bias.calibration import calibrate
-from .bias.estimator import DebiasedEstimator, debiased_scorer
-from .bias.weights import Debiased, debias
+from .bias.estimator import DebiasedEstimator
+from .bias.result import Debiased
+from .bias.scorer import debiased_scorer
+from .bias.weights import debias
 from .duality.automatic import AutoKernelRegressor
 from .duality.functional import FunctionalRegressor
 from .duality.functional_tuning import FunctionalRegressorCV

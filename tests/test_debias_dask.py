@@ -9,7 +9,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 from kernelthesis import debias
-from kernelthesis.bias.rows import Rows
+from kernelthesis.bias.rows import BiasRows
 
 da = pytest.importorskip("dask.array")
 distributed = pytest.importorskip("distributed")
@@ -109,7 +109,7 @@ def test_refusals_name_the_row_and_the_groups(cluster):
 
 def test_losing_a_worker_changes_nothing(cluster, problem, monkeypatch):
     _, log_bias, source = problem
-    expand, calls = Rows.expand, []
+    expand, calls = BiasRows.expand, []
 
     def restart_a_worker_midway(rows, *arguments):
         calls.append(arguments)
@@ -118,7 +118,7 @@ def test_losing_a_worker_changes_nothing(cluster, problem, monkeypatch):
             cluster.restart_workers([max(held, key=lambda worker: len(held[worker]))])
         return expand(rows, *arguments)
 
-    monkeypatch.setattr(Rows, "expand", restart_a_worker_midway)
+    monkeypatch.setattr(BiasRows, "expand", restart_a_worker_midway)
     # Built by a task, so that the scheduler can build a lost chunk again.
     result = debias(da.from_array(log_bias, (3000, 3)) + 0.0, source, log=True)
     assert len(calls) > 2

@@ -23,7 +23,8 @@ from ..solution import Array, Indices
 # %% ../../nbs/appendix/benchmarks/40_debiasing.ipynb #3d329312
 def _problem(n: int, n_samples: int = 20) -> tuple[Array, Indices]:
     """Return the log biases and the sources of n rows."""
-    centres, variance = np.linspace(-3, 3, n_samples), 0.25
+    centres = np.linspace(-3, 3, n_samples)
+    variance = 0.25  # of each window
     source = np.repeat(np.arange(n_samples), n // n_samples)
     noise = np.random.default_rng(0).normal(size=len(source))
     z = centres[source] / (1 + variance) + noise * np.sqrt(variance / (1 + variance))
@@ -31,37 +32,62 @@ def _problem(n: int, n_samples: int = 20) -> tuple[Array, Indices]:
 
 # %% ../../nbs/appendix/benchmarks/40_debiasing.ipynb #acdd1cc8
 def _raking(n: int, repeats: int) -> Iterator[Measurement]:
-    rng, work = np.random.default_rng(0), f"calibrate, {n:,} rows, 50 margin levels"
+    rng = np.random.default_rng(0)
     codes = rng.choice(5, size=(n, 10), p=[0.14, 0.17, 0.2, 0.23, 0.26])
     margins = dict.fromkeys(range(10), dict.fromkeys(range(5), 0.2))
-    sparse, y = OneHotEncoder().fit_transform(codes), rng.random(n) < expit(codes.sum(1) / 5 - 4.6)
-    fits = (partial(LogisticRegression().fit, X, y) for X in (sparse, sparse.toarray()))
+    indicators = OneHotEncoder().fit_transform(codes)
+    y = rng.random(n) < expit(codes.sum(axis=1) / 5 - 4.6)  # about half are true
+    fits = (partial(LogisticRegression().fit, X, y) for X in (indicators, indicators.toarray()))
     peer_time = min(seconds(fit, repeats) for fit in fits)
-    ours, tenth = partial(calibrate, codes, margins), partial(calibrate, codes[: n // 10], margins)
-    ratio, growth = seconds(ours, repeats) / peer_time, peak_bytes(ours) / peak_bytes(tenth) / 10
+
+    ours = partial(calibrate, codes, margins)
+    tenth = partial(calibrate, codes[: n // 10], margins)
+    work = f"calibrate, {n:,} rows, 50 margin levels"
+    ratio = seconds(ours, repeats) / peer_time
     yield Measurement(work, ratio, "× LogisticRegression's time", at_most=1)
+    growth = peak_bytes(ours) / peak_bytes(tenth) / 10
     yield Measurement(work, growth, f"× the memory per row at {n // 10:,}", at_most=1.2)
 
+# %% ../../nbs/appendix/benchmarks/40_debiasing.ipynb #419bafd8
+def _area_seconds(n_areas: int, repeats: int) -> dict[str, float]:
+    rng = np.random.default_rng(0)
+    area = np.arange(20 * n_areas) % n_areas
+    sex = rng.integers(2, size=len(area))
+    y = rng.normal(size=len(area))
+    margins = {"area": dict(enumerate(rng.uniform(500, 1500, n_areas))), "sex": {0: 0.48, 1: 0.52}}
+    by_sex = calibrate({"sex": sex}, {"sex": margins["sex"]})
+    return {
+        "calibrate, {:,} levels": seconds(
+            lambda: calibrate({"area": area, "sex": sex}, margins), repeats
+        ),
+        "Debiased.mean, {:,} subgroups": seconds(lambda: by_sex.mean(y, by=area), repeats),
+    }
+
+
+def _areas(n_areas: int, repeats: int) -> Iterator[Measurement]:
+    few = _area_seconds(n_areas // 10, repeats)
+    for work, time in _area_seconds(n_areas, repeats).items():
+        unit = f"× the time per row at {n_areas // 10:,}"
+        yield Measurement(work.format(n_areas), time / few[work] / 10, unit, at_most=2)
+
 # %% ../../nbs/appendix/benchmarks/40_debiasing.ipynb #16746e4b
-def debiasing(*, quick: bool = False) -> Iterator[Measurement]:
-    """Measure `debias` against pymbar, and `calibrate` against a logistic regression."""
+def _vardi(n: int, repeats: int) -> Iterator[Measurement]:
     logging.getLogger("pymbar").setLevel(logging.ERROR)
     from pymbar import MBAR
 
-    n, repeats = (2000, 1) if quick else (200_000, 3)
     log_bias, source = _problem(n)
-    potentials, counts = np.vstack([-log_bias.T, np.zeros(n)]), [*np.bincount(source), 0]
+    potentials = np.vstack([-log_bias.T, np.zeros(n)])
+    counts = [*np.bincount(source), 0]
 
     def peer() -> Array:
         return MBAR(potentials, counts).weights()[:, -1]
 
-    expected, peer_time = peer(), seconds(peer, repeats)
+    expected = peer()
+    peer_time = seconds(peer, repeats)
     for kind, log in {"plain": False, "log": True}.items():
         bias = log_bias if log else np.exp(log_bias)
-        ours, work = (
-            partial(debias, bias, source, log),
-            f"debias, {n:,} rows, 20 samples, {kind} biases",
-        )
+        ours = partial(debias, bias, source, log)
+        work = f"debias, {n:,} rows, 20 samples, {kind} biases"
         difference = float(np.abs(ours().weights / expected - 1).max())
         time = seconds(ours, repeats**2)
         yield Measurement(work, difference, "largest relative difference from pymbar", at_most=1e-7)
@@ -69,9 +95,16 @@ def debiasing(*, quick: bool = False) -> Iterator[Measurement]:
         yield Measurement(work, peak_bytes(ours) / bias.nbytes, "copies of the biases", at_most=3)
 
         large, large_source = _problem(10 * n)
-        large_time = seconds(
-            partial(debias, large if log else np.exp(large), large_source, log), repeats
-        )
+        ten_times = partial(debias, large if log else np.exp(large), large_source, log)
+        growth = seconds(ten_times, repeats) / time / 10
         work = f"debias, {10 * n:,} rows, 20 samples, {kind} biases"
-        yield Measurement(work, large_time / time / 10, f"× the time per row at {n:,}", at_most=1.5)
+        yield Measurement(work, growth, f"× the time per row at {n:,}", at_most=1.5)
+
+
+def debiasing(*, quick: bool = False) -> Iterator[Measurement]:
+    """Measure `debias` against pymbar, and `calibrate` against a logistic regression."""
+    n = 2000 if quick else 200_000
+    repeats = 1 if quick else 3
+    yield from _vardi(n, repeats)
     yield from _raking(5 * n, min(repeats, 2))
+    yield from _areas(n // 10, repeats)

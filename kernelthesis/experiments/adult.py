@@ -6,107 +6,142 @@
 __all__ = ['adult']
 
 # %% ../../nbs/5_experiments/40_adult.ipynb #ce3e6052
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Sequence
+from dataclasses import dataclass
 
 import numpy as np
 from matplotlib.figure import Figure
-from sklearn.base import clone
+from sklearn.base import BaseEstimator, clone
 from sklearn.compose import make_column_transformer
 from sklearn.ensemble import RandomForestClassifier
 from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import GridSearchCV, StratifiedKFold
 from sklearn.pipeline import Pipeline
 from sklearn.preprocessing import StandardScaler
+from sklearn.utils import Bunch
 
-from ..bias.estimator import DebiasedEstimator, debiased_scorer
+from ..bias.estimator import DebiasedEstimator
+from ..bias.functions import BiasFunction
+from ..bias.scorer import debiased_scorer
 from ..bias.weights import debias
+from ..data.columns import Mask
 from ..datasets import load_adult
 from ..plots.style import BLUE, GREEN, GREY, VERMILION, styled
 from ..report import Report, Spread, Table
 from ..solution import Array, Indices, progress
 
 # %% ../../nbs/5_experiments/40_adult.ipynb #6eb9be4b
-_AGE, _EDUCATION, _HOURS = 0, 2, 5
-_SELECTIONS: dict[str, Any] = {
+_AGE = 0  # columns of X
+_EDUCATION = 2
+_HOURS = 5
+_N_UNBIASED = 120
+_N_SELECTED = 5880
+_SELECTIONS: dict[str, BiasFunction] = {
     "education": lambda X, y: X[:, _EDUCATION] >= 13,
     "income": lambda X, y: y == 1,
 }
 
 
-def _draw(eligible: Any, rng: np.random.Generator) -> tuple[Indices, Indices]:
+def _draw(eligible: Mask, rng: np.random.Generator) -> tuple[Indices, Indices]:
     """Return 120 rows drawn from all and 5,880 from the eligible, and their sources."""
-    anyone = rng.choice(len(eligible), 120, replace=False)
-    selected = rng.choice(np.flatnonzero(eligible), 5880, replace=False)
-    return np.r_[anyone, selected], np.repeat([0, 1], [120, 5880])
+    anyone = rng.choice(len(eligible), _N_UNBIASED, replace=False)
+    selected = rng.choice(np.flatnonzero(eligible), _N_SELECTED, replace=False)
+    return np.r_[anyone, selected], np.repeat([0, 1], [_N_UNBIASED, _N_SELECTED])
+
+# %% ../../nbs/5_experiments/40_adult.ipynb #c37e2c52
+@dataclass(frozen=True)
+class _Learner:
+    name: str
+    columns: list[int] | slice
+    model: BaseEstimator
+    parameter: str
+    values: Sequence[float]
+    n_draws: int
+
+    @property
+    def pipeline(self) -> Pipeline:
+        scale = make_column_transformer((StandardScaler(), self.columns))
+        return Pipeline([("scale", scale), ("model", self.model)])
+
+
+def _learners(seed: int) -> list[_Learner]:
+    logistic = LogisticRegression(max_iter=1000)
+    forest = RandomForestClassifier(50, random_state=seed)
+    penalties = [0.001, 0.01, 0.1, 1]
+    every = slice(0, None)
+    return [
+        _Learner("logistic, age and hours", [_AGE, _HOURS], logistic, "C", penalties, n_draws=5),
+        _Learner("logistic, all features", every, logistic, "C", penalties, n_draws=5),
+        _Learner("forest, all features", every, forest, "min_samples_leaf", [1, 10], n_draws=3),
+    ]
 
 # %% ../../nbs/5_experiments/40_adult.ipynb #19e40b20
-def _learners(quick: bool, seed: int) -> Iterator[tuple[str, Pipeline, dict[str, list[Any]]]]:
-    logistic, penalties = LogisticRegression(max_iter=1000), {"C": [0.001, 0.01, 0.1, 1]}
-    forest = RandomForestClassifier(50, random_state=seed)
-    choices: list[Any] = [
-        ("logistic, age and hours", [_AGE, _HOURS], logistic, penalties),
-        ("logistic, all features", slice(0, None), logistic, penalties),
-        ("forest, all features", slice(0, None), forest, {"min_samples_leaf": [1, 10]}),
-    ]
-    for name, columns, model, grid in choices[: 1 if quick else None]:
-        scale = make_column_transformer((StandardScaler(), columns))
-        grid = {f"model__{key}": values for key, values in grid.items()}
-        yield name, Pipeline([("scale", scale), ("model", model)]), grid
-
-
 def _fits(
-    learner: Pipeline, grid: dict[str, Any], selection: Any, X: Array, y: Any, source: Indices
-) -> dict[str, Any]:
-    """Tune and fit the learner in each of the four ways."""
+    learner: _Learner, selection: BiasFunction, X: Array, y: Indices, source: Indices
+) -> dict[str, BaseEstimator]:
+    """Return the learner tuned and fitted in each of the four ways."""
     folds = StratifiedKFold(3, shuffle=True, random_state=0)
-    model = DebiasedEstimator(learner, [lambda X, y: 1, selection])
+    model = DebiasedEstimator(learner.pipeline, [lambda X, y: 1, selection])
     search = GridSearchCV(
         model,
-        {"strength": [0, 1]} | {f"estimator__{key}": values for key, values in grid.items()},
+        {"strength": [0, 1], f"estimator__model__{learner.parameter}": learner.values},
         scoring=debiased_scorer("neg_brier_score"),
-        cv=list(folds.split(X, 2 * source + y)),
+        cv=list(folds.split(X, 2 * source + y)),  # stratified by source and by class
         refit=False,
-    ).fit(X, y, source=source)
-    ranked = [
-        search.cv_results_["params"][i] for i in search.cv_results_["rank_test_score"].argsort()
-    ]
+    )
+    results = search.fit(X, y, source=source).cv_results_
+    ranked = [results["params"][i] for i in results["rank_test_score"].argsort()]
     ways = {
         "plain": next(params for params in ranked if params["strength"] == 0),
         "debiased": next(params for params in ranked if params["strength"] == 1),
         "auto": ranked[0] | {"strength": "auto"},
     }
     fits = {k: clone(model).set_params(**way).fit(X, y, source=source) for k, way in ways.items()}
-    alone = GridSearchCV(learner, grid, scoring="neg_brier_score", cv=folds)
+    grid = {f"model__{learner.parameter}": learner.values}
+    alone = GridSearchCV(learner.pipeline, grid, scoring="neg_brier_score", cv=folds)
     return fits | {"unbiased rows alone": alone.fit(X[source == 0], y[source == 0])}
 
+
+def _accuracies(
+    learner: _Learner, selection: BiasFunction, data: Bunch, draws: list[tuple[Indices, Indices]]
+) -> dict[str, Spread]:
+    """Return the test accuracy of each way to fit, in percent, over the draws."""
+    scores: dict[str, list[float]] = {}
+    for rows, source in draws[: learner.n_draws]:
+        fits = _fits(learner, selection, data.X_train[rows], data.y_train[rows], source)
+        for way, fit in fits.items():
+            scores.setdefault(way, []).append(
+                100 * np.mean(fit.predict(data.X_test) == data.y_test)
+            )
+    return {way: Spread.of(values) for way, values in scores.items()}
+
 # %% ../../nbs/5_experiments/40_adult.ipynb #dacbc647
-def _population_figures(X: Array, y: Any, n_draws: int, rng: np.random.Generator) -> Table:
+def _population_figures(X: Array, y: Indices, n_draws: int, rng: np.random.Generator) -> Table:
     names = ["share earning over 50K", "mean age", "mean hours a week"]
-    values, graduate = np.c_[y, X[:, [_AGE, _HOURS]]], _SELECTIONS["education"](X, y)
-    truth, draws = values.mean(axis=0), []
+    values = np.c_[y, X[:, [_AGE, _HOURS]]]
+    graduate = _SELECTIONS["education"](X, y)
+    truth = values.mean(axis=0)
+    draws = []
+    sizes = []
     for _ in range(n_draws):
         rows, source = _draw(graduate, rng)
+        sample = values[rows]
         result = debias(np.c_[np.ones(len(rows)), graduate[rows]], source)
-        estimate, error = result.mean(values[rows])
-        covered = np.abs(estimate - truth) < 1.96 * error
-        size = np.full(len(names), result.effective_sample_size)
-        draws.append(
-            [values[rows].mean(axis=0), estimate, values[rows[:120]].mean(axis=0), covered, size]
-        )
+        draws.append([sample.mean(axis=0), sample[source == 0].mean(axis=0), *result.mean(sample)])
+        sizes.append(result.effective_sample_size)
+    raw, alone, estimates, errors = np.swapaxes(draws, 0, 1)
+    covered = np.abs(estimates - truth) < 1.96 * errors
     return [
         {
             "figure": name,
-            "truth": float(true),
-            "raw": Spread.of(raw),
-            "debiased": Spread.of(debiased),
-            "unbiased rows alone": Spread.of(alone),
-            "95% interval covers": float(covered.mean()),
-            "effective rows": round(size.mean()),
+            "truth": float(truth[j]),
+            "raw": Spread.of(raw[:, j]),
+            "debiased": Spread.of(estimates[:, j]),
+            "unbiased rows alone": Spread.of(alone[:, j]),
+            "95% interval covers": float(covered[:, j].mean()),
+            "effective rows": round(np.mean(sizes)),
         }
-        for name, true, (raw, debiased, alone, covered, size) in zip(
-            names, truth, np.transpose(draws), strict=True
-        )
+        for j, name in enumerate(names)
     ]
 
 
@@ -131,15 +166,8 @@ def _figure(table: Table, majority: float) -> Figure:
         rows = [row for row in table if row["selected on"] == selection]
         for k, (name, colour) in enumerate(colours.items()):
             mean, std = np.transpose([row[name] for row in rows])
-            ax.errorbar(
-                mean,
-                np.arange(len(rows)) + 0.17 * (k - 1.5),
-                xerr=std,
-                fmt="o",
-                ms=4,
-                color=colour,
-                label=name,
-            )
+            heights = np.arange(len(rows)) + 0.17 * (k - 1.5)  # side by side, around the tick
+            ax.errorbar(mean, heights, xerr=std, fmt="o", ms=4, color=colour, label=name)
         ax.axvline(majority, color="k", ls=":", lw=1, label="always “under 50K”")
         ax.set_yticks(range(len(rows)), [row["learner"].replace(", ", ",\n") for row in rows])
         ax.set(
@@ -170,29 +198,22 @@ def adult(*, quick: bool = False, random_state: int = 0, verbose: bool = False) 
     >>> round(figures[0]["truth"], 3)
     0.241
     """
-    data, rng = load_adult(), np.random.default_rng(random_state)
-    X, y, table = data.X_train, data.y_train, Table()
-    learners, n_draws = list(_learners(quick, random_state)), 1 if quick else 5
+    data = load_adult()
+    rng = np.random.default_rng(random_state)
+    learners = _learners(random_state)[:1] if quick else _learners(random_state)
+    table = Table()
     with progress(len(_SELECTIONS) * len(learners), "adult", verbose) as bar:
         for selected_on, selection in _SELECTIONS.items():
-            draws = [_draw(selection(X, y), rng) for _ in range(n_draws)]
-            for name, learner, grid in learners:
-                scores: dict[str, list[float]] = {}
-                for rows, source in draws[: 3 if "forest" in name else None]:
-                    for way, fit in _fits(
-                        learner, grid, selection, X[rows], y[rows], source
-                    ).items():
-                        scores.setdefault(way, []).append(
-                            100 * np.mean(fit.predict(data.X_test) == data.y_test)
-                        )
+            eligible = selection(data.X_train, data.y_train)
+            draws = [_draw(eligible, rng) for _ in range(1 if quick else 5)]
+            for learner in learners:
+                accuracies = _accuracies(learner, selection, data, draws)
+                table.append({"selected on": selected_on, "learner": learner.name, **accuracies})
                 bar.update()
-                spreads = {way: Spread.of(values) for way, values in scores.items()}
-                table.append({"selected on": selected_on, "learner": name, **spreads})
+    figures = _population_figures(data.X_train, data.y_train, 20 if quick else 400, rng)
     tables = {
         "Test accuracy (%)": table,
         "The thesis's scores, selected on education": _THESIS,
-        "Population figures, selected on education": _population_figures(
-            X, y, 20 if quick else 400, rng
-        ),
+        "Population figures, selected on education": figures,
     }
     return Report(tables, _figure(table, 100 * np.mean(data.y_test == 0)))

@@ -6,8 +6,8 @@
 __all__ = ['bias']
 
 # %% ../../nbs/5_experiments/42_bias.ipynb #c9f0547e
+from functools import partial
 from itertools import product
-from typing import Any
 
 import numpy as np
 from matplotlib.figure import Figure
@@ -17,53 +17,76 @@ from sklearn.linear_model import LinearRegression
 from sklearn.metrics import r2_score
 
 from ..bias.estimator import DebiasedEstimator
+from ..bias.functions import BiasFunction
 from ..plots.style import BLUE, GREY, VERMILION, styled
 from ..report import Report, Spread, Table
 from ..solution import Array, progress
 
 # %% ../../nbs/5_experiments/42_bias.ipynb #49b9d9f7
-_SELECTIONS = {"x": lambda X, y: X[:, 0] > -0.5, "y": lambda X, y: y > -0.5}
+_SELECTIONS: dict[str, BiasFunction] = {
+    "x": lambda X, y: X[:, 0] > -0.5,
+    "y": lambda X, y: y > -0.5,
+}
 _DEGREES = {"right": 2, "too simple": 1}
 _WAYS = {"plain": VERMILION, "debiased": BLUE, "unbiased rows alone": GREY}
+_TRUE_COEFFICIENTS = np.array([1 / 3, 1, 2 / 3])  # of x + x², in Legendre polynomials
+_SQUARED_NORMS = np.array([1, 1 / 3, 1 / 5])  # of those polynomials, for a uniform x
 
 
-def _excess_risks(selection: Any, degree: int, n: int, rng: np.random.Generator) -> list[float]:
+def _excess_risks(
+    selection: BiasFunction, degree: int, n: int, rng: np.random.Generator
+) -> list[float]:
     """Draw n rows, and return the excess risk of each way to fit them."""
-    x = rng.uniform(-1, 1, size=3 * n)
-    X, y = legvander(x, degree)[:, 1:], x + x**2 + rng.normal(size=3 * n)
-    source = (np.arange(3 * n) >= n // 10).astype(int)
+    n_candidates = 3 * n  # enough for n to pass either selection
+    x = rng.uniform(-1, 1, size=n_candidates)
+    X = legvander(x, degree)[:, 1:]
+    y = x + x**2 + rng.normal(size=n_candidates)
+    source = (np.arange(n_candidates) >= n // 10).astype(int)
     rows = np.flatnonzero((source == 0) | selection(X, y))[:n]
-    X, y, source = X[rows], y[rows], source[rows]
+    unbiased = source == 0
     debiased = DebiasedEstimator(LinearRegression(), [lambda X, y: 1, selection])
     fits = [
-        LinearRegression().fit(X, y),
-        debiased.fit(X, y, source=source).estimator_,
-        LinearRegression().fit(X[source == 0], y[source == 0]),
+        LinearRegression().fit(X[rows], y[rows]),
+        debiased.fit(X[rows], y[rows], source=source[rows]).estimator_,
+        LinearRegression().fit(X[unbiased], y[unbiased]),
     ]
-    best, norms = np.array([[1 / 3, 1, 2 / 3], [1, 1 / 3, 1 / 5]])[:, : degree + 1]
+    best = _TRUE_COEFFICIENTS[: degree + 1]
+    norms = _SQUARED_NORMS[: degree + 1]
     return [norms @ (np.r_[fit.intercept_, fit.coef_] - best) ** 2 for fit in fits]
 
 # %% ../../nbs/5_experiments/42_bias.ipynb #2482288e
-def _diabetes(rng: np.random.Generator) -> dict[str, tuple[float, float]]:
+_CLINICS: list[BiasFunction] = [
+    lambda X, y: y < 150,
+    lambda X, y: (y > 90) & (y < 230),
+    lambda X, y: y > 170,
+]
+_CLINIC_SIZES = [60, 120, 420]
+
+
+def _diabetes_draw(X: Array, y: Array, rng: np.random.Generator) -> dict[str, tuple[float, float]]:
     """Return the test R² and the mean error of each way to fit one draw."""
-    X, y = load_diabetes(return_X_y=True)
     test, train = np.split(rng.permutation(len(y)), [len(y) // 3])
-    clinics: list[Any] = [
-        lambda X, y: y < 150,
-        lambda X, y: (y > 90) & (y < 230),
-        lambda X, y: y > 170,
-    ]
-    sizes = [60, 120, 420]
-    eligible = [train[clinic(X[train], y[train])] for clinic in clinics]
-    rows = np.concatenate([rng.choice(*pair) for pair in zip(eligible, sizes, strict=True)])
-    source, anyone = np.repeat([0, 1, 2], sizes), rng.choice(train, sum(sizes))
+    eligible = [train[clinic(X[train], y[train])] for clinic in _CLINICS]
+    rows = np.concatenate([rng.choice(*pair) for pair in zip(eligible, _CLINIC_SIZES, strict=True)])
+    source = np.repeat([0, 1, 2], _CLINIC_SIZES)
+    anyone = rng.choice(train, len(rows))
     fits = {
         "plain": LinearRegression().fit(X[rows], y[rows]),
-        "debiased": DebiasedEstimator(LinearRegression(), clinics).fit(X[rows], y[rows], source),
+        "debiased": DebiasedEstimator(LinearRegression(), _CLINICS).fit(X[rows], y[rows], source),
         "600 unbiased rows": LinearRegression().fit(X[anyone], y[anyone]),
     }
     guesses = {name: fit.predict(X[test]) for name, fit in fits.items()}
     return {name: (r2_score(y[test], g), np.mean(g - y[test])) for name, g in guesses.items()}
+
+
+def _diabetes(n_draws: int, rng: np.random.Generator) -> Table:
+    X, y = load_diabetes(return_X_y=True)
+    draws = [_diabetes_draw(X, y, rng) for _ in range(n_draws)]
+    table = Table()
+    for name in draws[0]:
+        r2, error = np.transpose([draw[name] for draw in draws])
+        table.append({"fit": name, "test R²": Spread.of(r2), "mean error": Spread.of(error)})
+    return table
 
 # %% ../../nbs/5_experiments/42_bias.ipynb #d0450e96
 def _figure(sizes: list[int], risks: dict[tuple[str, str], Array]) -> Figure:
@@ -102,24 +125,21 @@ def bias(*, quick: bool = False, random_state: int = 0, verbose: bool = False) -
     True
     """
     rng = np.random.default_rng(random_state)
-    sizes, n_draws = ([1000, 4000], 10) if quick else ([250, 500, 1000, 4000, 16_000], 200)
-    risks, cases = {}, Table()
-    with progress(4, "bias", verbose) as bar:
+    sizes = [1000, 4000] if quick else [250, 500, 1000, 4000, 16_000]
+    n_draws = 10 if quick else 200
+    risks = {}
+    cases = Table()
+    with progress(len(_SELECTIONS) * len(_DEGREES), "bias", verbose) as bar:
         for selected_on, model in product(_SELECTIONS, _DEGREES):
-            case = _SELECTIONS[selected_on], _DEGREES[model]
-            values = np.array(
-                [[_excess_risks(*case, n, rng) for _ in range(n_draws)] for n in sizes]
-            )
+            draw = partial(_excess_risks, _SELECTIONS[selected_on], _DEGREES[model])
+            values = np.array([[draw(n, rng) for _ in range(n_draws)] for n in sizes])
             risks[selected_on, model] = values
-            spreads = zip(_WAYS, map(Spread.of, 1000 * values[sizes.index(4000)].T), strict=True)
-            cases.append({"selected on": selected_on, "model": model, **dict(spreads)})
+            shown = 1000 * values[sizes.index(4000)]
+            spreads = {way: Spread.of(shown[:, j]) for j, way in enumerate(_WAYS)}
+            cases.append({"selected on": selected_on, "model": model, **spreads})
             bar.update()
-    draws, diabetes = [_diabetes(rng) for _ in range(n_draws)], Table()
-    for name in draws[0]:
-        r2, error = map(Spread.of, np.transpose([draw[name] for draw in draws]))
-        diabetes.append({"fit": name, "test R²": r2, "mean error": error})
     tables = {
         "Excess risk × 1,000, on 4,000 rows": cases,
-        "Diabetes, selected on the target": diabetes,
+        "Diabetes, selected on the target": _diabetes(n_draws, rng),
     }
     return Report(tables, _figure(sizes, risks))

@@ -13,8 +13,53 @@ from ..bias.weights import debias
 from ..datasets import load_shrubs
 from ..plots.bias import plot_debiased
 from ..plots.style import styled
-from ..report import Report
-from ..solution import progress
+from ..report import Report, Table
+from ..solution import Array, progress
+
+# %% ../../nbs/5_experiments/41_shrubs.ipynb #a246f2b7
+def _means(
+    quantities: dict[str, Array], width: Array, n_resamples: int, random_state: int, verbose: bool
+) -> Table:
+    """Return each quantity's raw and debiased mean, with our error and the bootstrap's."""
+    values = np.column_stack(list(quantities.values()))
+    resamples = np.random.default_rng(random_state).integers(
+        len(width), size=(n_resamples, len(width))
+    )
+    resampled = []
+    with progress(n_resamples, "shrubs", verbose) as bar:
+        for rows in resamples:
+            resampled.append(np.average(values[rows], axis=0, weights=1 / width[rows]))
+            bar.update()
+    estimates, errors = debias(width).mean(values)
+    return [
+        {
+            "quantity": name,
+            "raw": values[:, j].mean(),
+            "debiased": estimates[j],
+            "standard error": errors[j],
+            "bootstrap error": np.std(resampled, axis=0)[j],
+        }
+        for j, name in enumerate(quantities)
+    ]
+
+
+def _surveys(widths: dict[str, Array]) -> Table:
+    """Return the mean width in each survey."""
+    table = Table()
+    for name, width in widths.items():
+        result = debias(width)
+        estimate, error = result.mean(width)
+        table.append(
+            {
+                "survey": name,
+                "shrubs": len(width),
+                "effective rows": result.effective_sample_size,
+                "raw": width.mean(),
+                "debiased": estimate,
+                "standard error": error,
+            }
+        )
+    return table
 
 # %% ../../nbs/5_experiments/41_shrubs.ipynb #c973e4de
 @styled
@@ -36,41 +81,16 @@ def shrubs(*, quick: bool = False, random_state: int = 0, verbose: bool = False)
     >>> print(f"{width['raw']:.3f} raw, {width['debiased']:.3f} debiased")
     0.980 raw, 0.631 debiased
     """
-    data, rng = load_shrubs(), np.random.default_rng(random_state)
-    names, width = ["width (m)", "height (m)", "stems"], data.width
-    values, result = np.c_[width, data.height, data.stems], debias(width)
-
-    resamples, means = rng.integers(len(width), size=(200 if quick else 5000, len(width))), []
-    with progress(len(resamples), "shrubs", verbose) as bar:
-        for rows in resamples:
-            means.append(np.average(values[rows], axis=0, weights=1 / width[rows]))
-            bar.update()
-    columns = zip(
-        names, values.mean(axis=0), *result.mean(values), np.std(means, axis=0), strict=True
-    )
-    headings = ["quantity", "raw", "debiased", "standard error", "bootstrap error"]
-
-    surveys = []
-    for name, sample in {
-        "first": width[data.replica == 0],
-        "second": width[data.replica == 1],
-        "both": width,
-    }.items():
-        part = debias(sample)
-        estimate, error = part.mean(sample)
-        surveys.append(
-            {
-                "survey": name,
-                "shrubs": len(sample),
-                "effective rows": part.effective_sample_size,
-                "raw": sample.mean(),
-                "debiased": estimate,
-                "standard error": error,
-            }
-        )
-
+    data = load_shrubs()
+    width = data.width
+    quantities = {"width (m)": width, "height (m)": data.height, "stems": data.stems}
+    widths = {"first": width[data.replica == 0], "second": width[data.replica == 1], "both": width}
+    tables = {
+        "Means": _means(quantities, width, 200 if quick else 5000, random_state, verbose),
+        "Mean width, by survey": _surveys(widths),
+    }
     figure = Figure(figsize=(8, 3))
-    for ax, name, column in zip(figure.subplots(1, 2), names, values.T, strict=False):
-        plot_debiased(result, column, bins=10, ax=ax).set(xlabel=name, ymargin=0.35)
-    table = [dict(zip(headings, row, strict=True)) for row in columns]
-    return Report({"Means": table, "Mean width, by survey": surveys}, figure)
+    for ax, name in zip(figure.subplots(1, 2), ["width (m)", "height (m)"], strict=True):
+        plot_debiased(debias(width), quantities[name], bins=10, ax=ax)
+        ax.set(xlabel=name, ymargin=0.35)
+    return Report(tables, figure)
