@@ -74,7 +74,7 @@ def test_weights_repair_a_planted_drift():
 
 @pytest.mark.needs_data("schools")
 def test_schools():
-    cases, draws, shapes = schools(quick=True).tables.values()
+    cases, draws, _, shapes = schools(quick=True).tables.values()
     for row in cases:
         assert float(row["relative gap from R"]) <= 1e-6
         tolerance = 0.15 if "median" in row["case"] else 0.03

@@ -283,7 +283,7 @@ def test_many_margins_are_merged_without_loss():
         ({"margins": {"sex": {0: -1, 1: 2}}}, r"margins\['sex'\]\[0\]"),
         ({"margins": {"age": np.nan}}, r"margins\['age'\]"),
         ({"margins": {"age": 99}}, "reach the mean 99 for 'age'"),
-        ({"margins": {"home": 0.5}}, "'home' of sample must hold numbers"),
+        ({"margins": {"home": 0.5}}, "'home' of sample holds.*not a number"),
         ({"margins": {"height": 1}}, "no column 'height'"),
         ({"margins": [0.5]}, "margins must map"),
         (

@@ -25,7 +25,7 @@ from sklearn.metrics import (
     r2_score,
     roc_auc_score,
 )
-from sklearn.model_selection import GridSearchCV, KFold, cross_val_score
+from sklearn.model_selection import GridSearchCV, GroupKFold, KFold, cross_val_score
 from sklearn.multiclass import OneVsRestClassifier
 from sklearn.neighbors import KNeighborsRegressor
 from sklearn.pipeline import make_pipeline
@@ -429,3 +429,69 @@ def test_masked_outputs_are_not_learnt(study):
     X, y, _ = study
     with pytest.raises(ValueError, match="NaN"):
         DebiasedEstimator(Ridge(), [unbiased]).fit(X, np.ma.masked_greater(y, 2))
+
+
+def test_a_step_that_opts_out_is_not_weighted(study):
+    X, y, source = study
+    with config_context(enable_metadata_routing=True):
+        inner = make_pipeline(StandardScaler().set_fit_request(sample_weight=False), Ridge(9))
+        model = DebiasedEstimator(inner, BIASES, strength="auto").fit(X, y, source)
+        assert inner[1].get_metadata_routing().fit.requests["sample_weight"] is None
+        with pytest.raises(ValueError, match="does not request sample_weight"):
+            DebiasedEstimator(Ridge().set_fit_request(sample_weight=False), BIASES).fit(*study)
+    Z = StandardScaler().fit_transform(X)
+    expected = Ridge(9).fit(Z, y, sample_weight=model.sample_weight_).predict(Z)
+    assert model.strength_ > 0
+    assert_allclose(model.predict(X), expected)
+
+
+class GroupedRidge(Ridge):
+    def fit(self, X, y, sample_weight=None, groups=None):
+        self.n_groups_ = len(set(groups))
+        return super().fit(X, y, sample_weight)
+
+
+def test_groups_reach_what_takes_them(study, routing):
+    X, y, source = study
+    groups = np.arange(len(y)) % 12
+    inner = make_pipeline(StandardScaler(), GroupedRidge())
+    model = DebiasedEstimator(inner, BIASES).fit(X, y, source, groups=groups)
+    assert model.estimator_[-1].n_groups_ == 12
+    expected = debias(np.c_[np.ones(len(y)), y > 0], source, clusters=groups).mean(y)
+    assert_allclose(model.debiased_.mean(y), expected)
+    search = GridSearchCV(Ridge(), {"alpha": [1, 9]}, cv=GroupKFold(3))
+    assert DebiasedEstimator(search, BIASES).fit(X, y, source, groups=groups).estimator_.n_splits_
+    given = {"params": {"source": source, "groups": groups}} | (
+        {} if routing else {"groups": groups}
+    )
+    plain = DebiasedEstimator(Ridge(), BIASES)
+    assert cross_val_score(plain, X, y, cv=GroupKFold(3), error_score="raise", **given).min() > 0
+
+
+def test_auto_holds_groups_out_together():
+    rng = np.random.default_rng(0)
+    groups = np.arange(200) // 5
+    X = np.eye(40)[groups]
+    y = rng.normal(size=40)[groups]
+    model = DebiasedEstimator(Ridge(0.01), [unbiased], strength="auto")
+    assert model.fit(X, y).validation_losses_[0] < 0.1 * y.var()
+    assert model.fit(X, y, groups=groups).validation_losses_[0] > 0.9 * y.var()
+
+
+def test_masks_and_sorted_rows_are_refused_everywhere(study):
+    X, y, source = study
+    model = DebiasedEstimator(Ridge(), BIASES).fit(*study)
+    hidden = np.ma.masked_greater(X, 2)
+    frame = pd.DataFrame(X)
+    backwards = pd.Series(source)[::-1]
+    for call, message in [
+        (lambda: model.predict(hidden), "NaN|missing"),
+        (lambda: model.score(hidden, y), "NaN|missing"),
+        (lambda: debiased_scorer("r2")(model, X, np.ma.masked_greater(y, 2)), "NaN|missing"),
+        (lambda: model.score(X, y, np.ma.masked_equal(source, 0)), "masked|missing"),
+        (lambda: clone(model).fit(X, y, source, groups=np.ma.masked_equal(source, 0)), "masked"),
+        (lambda: clone(model).fit(frame, y, backwards), "another order"),
+        (lambda: debiased_scorer("r2")(model, frame, pd.Series(y)[::-1]), "another order"),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            call()

@@ -16,6 +16,7 @@ from typing import Any
 
 import narwhals as nw
 import numpy as np
+from scipy import sparse
 
 from .._core.batches import Batch, Sums, open_batches, read_dask
 from .._core.checks import is_dask, refuse_dask
@@ -30,7 +31,7 @@ from ..solution import Array, Indices
 def count_rows(table: Any, name: str) -> int:
     """Return the number of rows of a table or of a sequence of objects, which is not 0."""
     table = collected(table)
-    if isinstance(table, Mapping):
+    if isinstance(table, Mapping) and not sparse.issparse(table):  # one sparse format is a dict
         table = next(iter(table.values()), ())
     shape = getattr(table, "shape", None)
     if shape is None:
