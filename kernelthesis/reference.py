@@ -223,14 +223,15 @@ def vardi_reference(bias: Array, source: Any) -> Array:
     >>> vardi_reference(bias, [0, 0, 1, 1]).round(2)
     array([0.33, 0.17, 0.17, 0.33])
     """
-    n, n_samples = bias.shape
-    r, u = np.bincount(source, minlength=n_samples) / n, cp.Variable(n_samples)
+    sizes = np.bincount(source, minlength=bias.shape[1])
+    u = cp.Variable(len(sizes))
     total = 0
     for reached in np.unique(bias > 0, axis=0):
-        log_bias = np.log(bias[((bias > 0) == reached).all(axis=1)][:, reached])
+        rows = ((bias > 0) == reached).all(axis=1)
+        log_bias = np.log(bias[rows][:, reached])
         shift = np.ones((len(log_bias), 1)) @ u[np.flatnonzero(reached)][None, :]
         total += cp.sum(cp.log_sum_exp(log_bias + shift, axis=1))
-    minimise(total - n * r @ u, [u[0] == 0])
+    minimise(total - sizes @ u, [u[0] == 0])
     inverse = 1 / (bias @ np.exp(u.value))
     return inverse / inverse.sum()
 
@@ -263,12 +264,19 @@ def calibration_reference(
     >>> calibration_reference(np.array([[0.0], [1.0]]), np.array([0.8]), np.ones(2)).round(3)
     array([0.2, 0.8])
     """
-    d, ratios = design / design.sum(), cp.Variable(len(design))
+    d = design / design.sum()
+    low, high = bounds
+    ratios = cp.Variable(len(design))
     miss = features.T @ cp.multiply(d, ratios) - target
-    constraints = [d @ ratios == 1, ratios >= bounds[0]] + ([] if alpha else [miss == 0])
-    constraints += [] if bounds[1] is None else [ratios <= bounds[1]]
-    penalty = cp.sum_squares(miss) / (2 * alpha) if alpha else 0
-    minimise(d @ cp.kl_div(ratios, 1) + penalty, constraints)
+    objective = d @ cp.kl_div(ratios, 1)
+    constraints = [d @ ratios == 1, ratios >= low]
+    if high is not None:
+        constraints.append(ratios <= high)
+    if alpha:
+        objective += cp.sum_squares(miss) / (2 * alpha)
+    else:
+        constraints.append(miss == 0)
+    minimise(objective, constraints)
     return d * ratios.value
 
 # %% ../nbs/1_duality/05_cellwise.ipynb #87c4ae0e

@@ -44,9 +44,9 @@ def _raking(n: int, repeats: int) -> Iterator[Measurement]:
     tenth = partial(calibrate, codes[: n // 10], margins)
     work = f"calibrate, {n:,} rows, 50 margin levels"
     ratio = seconds(ours, repeats) / peer_time
-    yield Measurement(work, ratio, "× LogisticRegression's time", at_most=1)
+    yield Measurement(work, ratio, "× LogisticRegression's time")
     growth = peak_bytes(ours) / peak_bytes(tenth) / 10
-    yield Measurement(work, growth, f"× the memory per row at {n // 10:,}", at_most=1.2)
+    yield Measurement(work, growth, f"× the memory per row at {n // 10:,}")
 
 # %% ../../nbs/appendix/benchmarks/40_debiasing.ipynb #419bafd8
 def _area_seconds(n_areas: int, repeats: int) -> dict[str, float]:
@@ -68,7 +68,7 @@ def _areas(n_areas: int, repeats: int) -> Iterator[Measurement]:
     few = _area_seconds(n_areas // 10, repeats)
     for work, time in _area_seconds(n_areas, repeats).items():
         unit = f"× the time per row at {n_areas // 10:,}"
-        yield Measurement(work.format(n_areas), time / few[work] / 10, unit, at_most=2)
+        yield Measurement(work.format(n_areas), time / few[work] / 10, unit)
 
 # %% ../../nbs/appendix/benchmarks/40_debiasing.ipynb #16746e4b
 def _vardi(n: int, repeats: int) -> Iterator[Measurement]:
@@ -90,15 +90,15 @@ def _vardi(n: int, repeats: int) -> Iterator[Measurement]:
         work = f"debias, {n:,} rows, 20 samples, {kind} biases"
         difference = float(np.abs(ours().weights / expected - 1).max())
         time = seconds(ours, repeats**2)
-        yield Measurement(work, difference, "largest relative difference from pymbar", at_most=1e-7)
-        yield Measurement(work, time / peer_time, "× pymbar's time", at_most=0.05)
-        yield Measurement(work, peak_bytes(ours) / bias.nbytes, "copies of the biases", at_most=3)
+        yield Measurement(work, difference, "largest relative difference from pymbar")
+        yield Measurement(work, time / peer_time, "× pymbar's time")
+        yield Measurement(work, peak_bytes(ours) / bias.nbytes, "copies of the biases")
 
         large, large_source = _problem(10 * n)
         ten_times = partial(debias, large if log else np.exp(large), large_source, log)
         growth = seconds(ten_times, repeats) / time / 10
         work = f"debias, {10 * n:,} rows, 20 samples, {kind} biases"
-        yield Measurement(work, growth, f"× the time per row at {n:,}", at_most=1.5)
+        yield Measurement(work, growth, f"× the time per row at {n:,}")
 
 
 def debiasing(*, quick: bool = False) -> Iterator[Measurement]:

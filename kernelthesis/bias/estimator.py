@@ -18,6 +18,7 @@ from sklearn.utils import Tags, get_tags
 from sklearn.utils.validation import check_is_fitted
 
 from .._core.checks import check_number, check_weights, refuse_dask
+from .._core.routing import Route, find_route
 from .._core.rows import unmasked
 from .._core.wrapper import Wrapper, if_inner_has
 from .arguments import RowOrder, count_rows, labels_of
@@ -30,7 +31,6 @@ from kernelthesis.bias.functions import (
     name_functions,
 )
 from .result import Calibration, Debiased, with_clusters
-from .routing import Route, find_route
 from .strength import choose_strength, tempered
 from .weights import check_biases, debias
 from ..data.containers import check_paired, column_names
@@ -229,7 +229,6 @@ class DebiasedEstimator(Wrapper):
         in `debiased_`. The wrapped estimator gets the labels too, if it takes them.
         """
         refuse_dask("DebiasedEstimator", X, y, source, bias, groups)
-        check_paired(X=X, y=y, source=source, bias=bias, groups=groups)
         X = unmasked(X)
         y = unmasked(y)
         strength = _fixed_strength(self.strength)
@@ -293,7 +292,6 @@ class DebiasedEstimator(Wrapper):
         `sample_weight` replaces those: pass ones, or just 1, for an unbiased test set.
         """
         model = getattr(self._inner(), "best_estimator_", self.estimator_)
-        check_paired(X=X, y=y, sample_weight=sample_weight)
         if sample_weight is None:
             sample_weight = self.score_weights(X, y, bias)
         weights = check_weights(sample_weight, count_rows(X, "X"))

@@ -13,9 +13,9 @@ from scipy.special import ndtri
 from sklearn.base import BaseEstimator, is_classifier, is_regressor
 from sklearn.model_selection import PredefinedSplit, cross_val_predict
 
+from .._core.routing import Route
 from .._core.rows import dense
 from .design import group_sums
-from .routing import Route
 from ..data.table import read_numbers
 from ..solution import Array, Indices
 
