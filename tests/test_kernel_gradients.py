@@ -108,6 +108,14 @@ def test_one_gamma_per_column(kernel):
         kernel._with(gamma=-GAMMA)(A)
 
 
+def test_only_a_linear_kernel_on_few_columns_has_explicit_features():
+    kernel = 3 * Linear(origin=GAMMA)
+    features = kernel._explicit_features(A)
+    assert_allclose(features @ features.T, kernel(A))
+    assert kernel._explicit_features(A[:3]) is None
+    assert (kernel + Gaussian(1.0))._explicit_features(A) is None
+
+
 def test_only_open_widths_are_narrowed():
     given = Cauchy(base="laplacian") + 2 * Integral("matern") * Gaussian(5.0)
     resolved = given.resolve(A)

@@ -38,6 +38,7 @@ DIAGONAL_BLOCK = 8
 SHORTCUTS = {
     "_diag",
     "_times",
+    "_explicit_features",
     "_centred",
     "_isotropic",
     "_unit_power",
@@ -130,14 +131,23 @@ class _KernelFormula(_KernelTree):
         """Return the Gram matrix of checked rows, by a subclass's own `__call__` if it has one."""
         return self._gram(A, B) if type(self).__call__ is Kernel.__call__ else self(A, B)
 
-    def _times(self, A: Rows, B: Rows, C: Array, keep: bool = False) -> tuple[Array, Array | None]:
-        """Return K @ C for the Gram matrix K of checked rows, and K too if asked to `keep` it."""
+    def _times(
+        self, A: Rows, B: Rows, C: Array, keep: bool = False, out: Array | None = None
+    ) -> tuple[Array, Array | None]:
+        """Return K @ C for the Gram matrix K of checked rows, and K too if asked to `keep` it.
+
+        K may be written into `out`.
+        """
         K = self(A, B)
         return matmul(K, C), K if keep else None
 
     def _diag(self, A: Rows) -> Array:
         blocks = gen_batches(A.shape[0], DIAGONAL_BLOCK)
         return np.concatenate([self._evaluate(A[rows], A[rows]).diagonal() for rows in blocks])
+
+    def _explicit_features(self, rows: Rows) -> Array | None:
+        """Return Φ with ΦΦᵀ = self(rows), if one is known that has fewer columns than rows."""
+        return None
 
     def _basis(self, X: Rows, rows: Indices) -> Rows:
         """Return what to keep of the training rows `rows`, as B in later calls."""
@@ -369,6 +379,10 @@ class Scaled(Kernel):
 
     def _diag(self, A: Rows) -> Array:
         return self.factor * self.kernel._diag(A)
+
+    def _explicit_features(self, rows: Rows) -> Array | None:
+        features = self.kernel._explicit_features(rows)
+        return None if features is None else np.sqrt(self.factor) * features
 
     def _centred(self, X: Rows, weights: Array) -> Kernel:
         return self._with(kernel=self.kernel._centred(X, weights))

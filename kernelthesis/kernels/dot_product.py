@@ -55,6 +55,9 @@ class Linear(Kernel):
     def _diag(self, A: Rows) -> Array:
         return squared_norms(self._moved(A))
 
+    def _explicit_features(self, rows: Rows) -> Array | None:
+        return dense(self._moved(rows)) if rows.shape[1] < rows.shape[0] else None
+
     def _centred(self, X: Rows, weights: Array) -> Kernel:
         if sparse.issparse(X):
             return self

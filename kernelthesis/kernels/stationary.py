@@ -120,12 +120,16 @@ class _RadialValues(Kernel):
             self._profile(K[rows], K[rows])
         return K
 
-    def _times(self, A: Rows, B: Rows, C: Array, keep: bool = False) -> tuple[Array, Array | None]:
+    def _times(
+        self, A: Rows, B: Rows, C: Array, keep: bool = False, out: Array | None = None
+    ) -> tuple[Array, Array | None]:
         if not (self._euclidean and isinstance(A, np.ndarray) and isinstance(B, np.ndarray)):
             return super()._times(A, B, C, keep)
         gamma = _column_gammas(self, A.shape[1])
         product = np.empty((len(A), C.shape[1]))
-        K = np.empty((len(A), len(B))) if keep else None
+        K = None
+        if keep:
+            K = np.empty((len(A), len(B))) if out is None else out
         least_rows = 4 * C.shape[1]  # or reading C again for each block would cost more than it
         blocks = exponent_blocks(np.asarray(A, float), np.asarray(B, float), gamma, least_rows)
         for rows, exponent in blocks:
