@@ -172,6 +172,7 @@ def _from_series(series: nw.Series[Any], name: Hashable, label: str) -> Cells:
     present = ~np.asarray(series.is_null().to_numpy(), dtype=bool)
     filled = series if present.all() else series.drop_nulls()
     numeric = dtype.is_integer() or dtype.is_float() or dtype == nw.Boolean
+    numeric &= dtype not in (nw.Int128, nw.UInt128)  # which numpy lacks
     if numeric or dtype in (nw.Datetime, nw.Date, nw.Duration):
         cells = _from_array(filled.to_numpy(), name, label)
     elif hasattr(filled.to_native(), "factorize") and not dtype.is_nested():  # pandas

@@ -123,6 +123,20 @@ class CellTypeError(ValueError, TypeError):
     """A cell is an object of another sort altogether. scikit-learn expects a `TypeError` for it."""
 
 
+def _refuse_short_years_first(cells: Cells) -> None:
+    """Refuse dates such as "23/01/28" if their first field varies less than their last."""
+    found = [re.match(r"(\d\d)\D\d\d\D(0[1-9]|[12]\d|3[01])\b", str(cell)) for cell in cells.values]
+    dates = [match for match in found if match]
+    firsts = {match[1] for match in dates}
+    lasts = {match[2] for match in dates}
+    if len(dates) == len(found) and len(firsts) < len(lasts):
+        raise cells.error(
+            0,
+            "which is ambiguous: its year may be the first number or the last. Write the year with "
+            "four digits, or convert the column, as pandas.to_datetime does when given format=.",
+        )
+
+
 def _ambiguity(first: float, second: float, scale: str) -> str:
     if scale == "number":
         return (
@@ -233,7 +247,7 @@ def _are_labels(cells: Cells, readings: Readings) -> bool:
     if any(isinstance(cell, str) and DIGIT_CODE.fullmatch(cell) for cell in cells.values):
         return True
     units = set(readings.units) - {""}
-    if len(units) > 1 and all(unit.isalpha() and not unit.isupper() for unit in units):
+    if len(units) > 1 and not all(map(spelling.is_currency, units)):
         return True
     if readings.readable.all():
         return False
@@ -264,6 +278,8 @@ def fit_quantity(
         too_many = n_exceptions > max(FEW_EXCEPTIONS, (1 - MOST) * len(cells.values))
         if too_many or _are_labels(cells, readings):
             return None
+    if scale == "date":
+        _refuse_short_years_first(cells)
     unit = next(filter(None, readings.units), "")
     convention = settle_convention(cells, readings, scale)
     reader = QuantityReader(kind or _kind_of(scale), scale, convention, unit)
