@@ -127,7 +127,9 @@ class OutputKernelRegressor(DecodingMixin, MetaEstimatorMixin, BaseEstimator):
         Z, subspace, sigma = principal_targets(outputs, weights, rank)
         options = {} if sample_weight is None else {"sample_weight": weights}
         self.regressor_ = _fit_columns(self.regressor, X, Z, options)
-        (self.embedding_mean_, self.components_), self.scale_ = subspace, sigma
+        self.embedding_mean_ = subspace.mean
+        self.components_ = subspace.components
+        self.scale_ = sigma
         self.__dict__.update(outputs.attributes(), _output_names=column_names(y))
         return self
 

@@ -7,8 +7,8 @@ __all__ = ['Subspace', 'leading_subspace', 'fitted_subspace', 'reduced_batches']
 
 # %% ../../nbs/1_duality/06a_rank.ipynb #52e1eee7
 from collections.abc import Iterable, Iterator
-from dataclasses import replace
-from typing import Any, NamedTuple, cast
+from dataclasses import dataclass, replace
+from itertools import chain
 
 import numpy as np
 from scipy.linalg import eigh
@@ -20,7 +20,8 @@ from ..operators import Term
 from ..solution import Array
 
 # %% ../../nbs/1_duality/06a_rank.ipynb #c4b3327d
-class Subspace(NamedTuple):
+@dataclass(frozen=True)
+class Subspace:
     """The points `mean + z @ components`. The rows of `components` are orthonormal."""
 
     mean: Array
@@ -31,23 +32,35 @@ class Subspace(NamedTuple):
         """The matrix that turns (z, 1) into such a point."""
         return np.vstack([self.components, self.mean])
 
+    def project(self, points: Array, rank: int) -> Array:
+        """Return the nearest points that use only the first `rank` components."""
+        leading = self.components[:rank]
+        return self.mean + matmul(matmul(points - self.mean, leading.T), leading)
+
 
 def leading_subspace(
     blocks: Iterable[tuple[slice, Array]], weights: Array, rank: int, centre: bool = True
 ) -> Subspace:
     """Return the weighted principal subspace of some rows, which arrive in blocks."""
     shares = weights / weights.sum()
-    origin, shift, M = cast(Any, (None, 0.0, 0.0))
-    for rows, H in blocks:
-        origin = centre * H.mean(axis=0) if origin is None else origin  # against cancellation
-        H = H - origin
-        shift += centre * (shares[rows] @ H)
-        M += outer_gram((H * np.sqrt(shares[rows, None])).T)
-    M -= np.outer(shift, shift)
-    _, U = eigh(M, subset_by_index=(max(len(M) - rank, 0), len(M) - 1), check_finite=False)
-    U = U[:, ::-1].T
-    signs = np.sign(U[np.arange(len(U)), np.abs(U).argmax(axis=1)])
-    return Subspace(origin + shift, signs[:, None] * U)
+    blocks = iter(blocks)
+    first = next(blocks)
+    width = first[1].shape[1]
+    # Moments about a point near the mean do not cancel, as those about zero might.
+    origin = first[1].mean(axis=0) if centre else np.zeros(width)
+    offset = np.zeros(width)
+    M = np.zeros((width, width))
+    for rows, H in chain([first], blocks):
+        moved = H - origin
+        if centre:
+            offset += shares[rows] @ moved
+        M += outer_gram((moved * np.sqrt(shares[rows, None])).T)
+    M -= np.outer(offset, offset)
+
+    _, vectors = eigh(M, subset_by_index=(max(width - rank, 0), width - 1), check_finite=False)
+    components = vectors[:, ::-1].T
+    largest = np.take_along_axis(components, np.abs(components).argmax(axis=1)[:, None], axis=1)
+    return Subspace(origin + offset, np.sign(largest) * components)
 
 
 def fitted_subspace(
@@ -58,12 +71,14 @@ def fitted_subspace(
 # %% ../../nbs/1_duality/06a_rank.ipynb #40c0012d
 def reduced_batches(fitted: Expansion, subspace: Subspace, X: Rows) -> Iterator[Array]:
     """Yield the rows (z, 1) of the projected predictions."""
-    Ut, parts = subspace.components.T, []
+    axes = subspace.components.T
+    parts = []
     for kernel, A in fitted.terms:
-        coef = matmul(fitted.coef, Ut if A is None else matmul(A, Ut))
-        part = replace(fitted, terms=[Term(kernel, None)], coef=coef, intercept=np.zeros(len(Ut.T)))
-        parts.append(part.batches(X, extra_floats=4 * len(Ut)))
-    offset = (fitted.intercept - subspace.mean) @ Ut
+        coef = matmul(fitted.coef, axes if A is None else matmul(A, axes))
+        no_intercept = np.zeros(axes.shape[1])
+        part = replace(fitted, terms=[Term(kernel, None)], coef=coef, intercept=no_intercept)
+        parts.append(part.batches(X, extra_floats=4 * len(axes)))
+    offset = (fitted.intercept - subspace.mean) @ axes
     for blocks in zip(*parts, strict=True):
         Z = offset + sum(H for _, H in blocks)
         yield np.c_[Z, np.ones(len(Z))]

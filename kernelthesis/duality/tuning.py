@@ -6,7 +6,9 @@
 __all__ = ['OVKRegressorCV']
 
 # %% ../../nbs/1_duality/10_tuning.ipynb #867fd7d0
-from typing import Any, Self
+from typing import Any, ClassVar, Self
+
+import numpy as np
 
 from .._core.checks import refuse_dask
 from .regression import OVKRegressor
@@ -16,21 +18,19 @@ from ..model.expansion import new_inputs, training_inputs
 from ..model.fit import fit_expansion
 from ..model.inputs import check_lengths, check_targets, column_names, observed_weights
 from ..model.settings import Settings
-from ..selection.conformal import calibrate_intervals, intervals, ridge_alpha
-from ..selection.folds import plan_split
-from kernelthesis.selection.search import (
-    any_kernel,
-    distance_judge,
-    search,
-    search_attributes,
-    winner,
-)
+from ..selection.conformal import Intervals, ridge_alpha
+from ..selection.plan import plan_search
+from ..selection.search import any_kernel, distance_judge, tune
 from ..solution import Array
 
 # %% ../../nbs/1_duality/10_tuning.ipynb #1898eaa7
 @estimator
 class OVKRegressorCV(OVKRegressor):
-    """`OVKRegressor` that chooses its own alpha, bandwidth and threshold.
+    """`OVKRegressor` that tunes itself. By default it estimates a robust centre, not the mean.
+
+    Huber's loss discounts large residuals, so on skewed outputs, counts, or zeros and ones, the
+    predictions lie nearer the median. For the mean, pass `loss="squared", criterion="squared"`, or
+    use `AutoKernelRegressor`.
 
     Minimises the mean distance between held-out outputs and their predictions, over alpha and over
     each parameter of the kernel and the loss that is left at None. It then refits on all the rows.
@@ -47,8 +47,8 @@ class OVKRegressorCV(OVKRegressor):
         Folds, as in scikit-learn. By default each row is left out in turn, without refitting:
         exactly under the squared loss, and by one Newton step under the others. With `groups`,
         `SumOfSeparable`, a cell-wise loss or missing cells, the default is five folds. Unless you
-        give `cv` or `groups`, rows with the same input and the same output leave together, so
-        weight 2 equals repeating a row.
+        give `cv`, pasted copies of a row leave together. Rows that are equal by chance, as in a
+        table of a few categories, leave one at a time.
     criterion : "distance", radial loss or name, default="distance"
         What a held-out residual costs. The default resists outliers. "squared", which is half the
         squared distance, suits clean data on which you want the best mean squared error. If a
@@ -78,7 +78,7 @@ class OVKRegressorCV(OVKRegressor):
     ----------
     alpha_ : float
     kernel_, loss_, operator_ : objects
-        The winning settings. The other fitted attributes of `OVKRegressor` are here too.
+        The winning hyperparameters. The other fitted attributes of `OVKRegressor` are here too.
     cv_error_ : float
         The winner's mean criterion.
     cv_results_ : dict
@@ -95,6 +95,9 @@ class OVKRegressorCV(OVKRegressor):
     >>> model.predict([[0.4], [1.2]]).round(1)
     array([ 1., -1.])
     """
+
+    # Like scikit-learn's splitters, ask for any groups that metadata routing has to offer.
+    __metadata_request__fit: ClassVar[dict[str, bool]] = {"groups": True}
 
     def __init__(
         self,
@@ -114,38 +117,60 @@ class OVKRegressorCV(OVKRegressor):
         verbose: bool = False,
         n_jobs: int | None = None,
     ) -> None:
-        self.kernel, self.loss, self.alphas, self.cv = kernel, loss, alphas, cv
-        self.criterion, self.operator, self.fit_intercept = criterion, operator, fit_intercept
-        self.landmarks, self.tol, self.max_iter = landmarks, tol, max_iter
-        self.random_state, self.verbose = random_state, verbose
-        self.missing, self.n_jobs = missing, n_jobs
+        self.kernel = kernel
+        self.loss = loss
+        self.alphas = alphas
+        self.cv = cv
+        self.criterion = criterion
+        self.operator = operator
+        self.fit_intercept = fit_intercept
+        self.missing = missing
+        self.landmarks = landmarks
+        self.tol = tol
+        self.max_iter = max_iter
+        self.random_state = random_state
+        self.verbose = verbose
+        self.n_jobs = n_jobs
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
-        """Search the settings and refit. Rows that share a value of `groups` leave together."""
+        """Tune, and refit on all rows. Rows that share a value of `groups` leave together."""
         refuse_dask(type(self).__name__, X, y, sample_weight, groups)
-        settings, names = Settings.of(self), column_names(y)
+        settings = Settings.of(self)
+        names = column_names(y)
         X = training_inputs(self, X, any_kernel(settings))
         y = check_targets(y, type(self).__name__, self.missing)
         check_lengths(X, y)
-        V, weights = y.reshape(len(y), -1), observed_weights(y, sample_weight, names)
-        split = plan_split(X, y, weights, any_kernel(settings), self.cv, groups)
-        judge = distance_judge(self.criterion, V, split, settings)
-        best = winner(trials := search(X, V, split, settings, judge, self.alphas))
-        fitted = fit_expansion(X, V, weights, best.settings)
-        found = fitted.attributes(self.operator, flat=y.ndim == 1) | search_attributes(trials, best)
-        alpha = ridge_alpha(best.settings.alpha, found["robust_weights_"])
-        kernel, held_out = as_input_kernel(found["kernel_"]), (best.rows, best.residuals)
-        state = calibrate_intervals(kernel, alpha, X, V, split.on_all_rows(len(V)), *held_out)
-        self.__dict__.update(found, _output_names=names, _intervals=state)
+        weights = observed_weights(y, sample_weight, names)
+        V = y.reshape(len(y), -1)
+
+        plan = plan_search(X, y, weights, any_kernel(settings), self.cv, groups)
+        judge = distance_judge(self.criterion, V, plan, settings)
+        tuning = tune(X, V, plan, settings, judge, self.alphas)
+        best = tuning.winner().settings
+        fitted = fit_expansion(X, V, weights, best)
+        vars(self).update(fitted.attributes(self.operator, flat=y.ndim == 1), **tuning.attributes())
+        self._output_names = names
+
+        split, residuals = tuning.held_out.once(plan.split)
+        predicted = np.nan_to_num(V[split.rows]) - residuals
+        self._intervals = Intervals.fit(
+            as_input_kernel(self.kernel_),
+            X,
+            split,
+            V[split.rows] - predicted,
+            predicted,
+            alpha=ridge_alpha(best.alpha, self.robust_weights_),
+        )
         return self
 
     def predict_interval(self, X: Any, coverage: float = 0.9) -> tuple[Array, Array]:
         """Return lower and upper bounds, each shaped like `predict(X)`, for new outputs.
 
         They come from the search's held-out residuals. On average over rows like the training
-        rows, they hold about the share `coverage` of each output. Drift voids that.
+        rows, they hold about the share `coverage` of each output. If `fit` had `groups`, that is
+        for the rows of new groups.
         """
         rows = new_inputs(self, X)
         if not hasattr(self, "_intervals"):
             raise ValueError("This model was saved without its held-out residuals; fit it again.")
-        return intervals(self._intervals, rows, self.predict(X), coverage)
+        return self._intervals.predict(rows, self.predict(X), coverage)

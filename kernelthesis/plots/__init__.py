@@ -1,5 +1,6 @@
 """Figures for fitted models, in the book's style."""
 
+from .band import plot_band
 from .bias import plot_balance, plot_debiased, plot_overlap
 from .fan import plot_quantiles
 from .importances import plot_importances
@@ -17,5 +18,6 @@ __all__ = [
     "plot_outlier_map",
     "plot_loss_curve",
     "plot_quantiles",
+    "plot_band",
     "use_style",
 ]

@@ -20,8 +20,8 @@ from .._core.rows import Rows
 from ..features.gram import Gram, Solver, bordered
 from ..features.landmarks import LandmarkGram
 from ..features.maps import feature_map
-from ..losses import Loss, RadialLoss
 from ..losses.data_fit import data_fit
+from ..losses.radial import Loss, RadialLoss
 from ..model.fit import gram_operator
 from ..model.settings import Settings
 from ..operators import Term

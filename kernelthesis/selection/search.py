@@ -26,7 +26,6 @@ from .._core.rows import Rows
 from kernelthesis.losses import (
     LOSS_NAMES,
     Cellwise,
-    Loss,
     Power,
     RadialLoss,
     as_loss,
@@ -34,6 +33,7 @@ from kernelthesis.losses import (
     output_spread,
     resolve_loss,
 )
+from ..losses.radial import Loss
 from ..model.settings import Settings
 from ..operators import Term, as_operator, resolve_terms
 from .held_out import Design, HeldOut, Validator, make_design

@@ -4,8 +4,8 @@
 
 # %% auto #0
 __all__ = ['LARGEST_CODE', 'SAME_FEATURES', 'FEW_VALUES', 'STRAY_SHARE', 'EXPECTED_TWINS', 'MOST_PASTES',
-           'FEWEST_TO_SHOW_PASTING', 'value_codes', 'row_codes', 'InputValues', 'chance_by_columns', 'is_noisy',
-           'twin_chance', 'count_observations']
+           'FEWEST_TO_SHOW_PASTING', 'value_codes', 'row_codes', 'cell_numbers', 'InputValues', 'chance_by_columns',
+           'is_noisy', 'twin_chance', 'count_observations']
 
 # %% ../../nbs/appendix/selection/01_ties.ipynb #b9a0b193
 from collections.abc import Iterable
@@ -60,8 +60,8 @@ def _first_alike(K: Rows, rows: Indices) -> Indices:
     return first
 
 
-def _as_numbers(column: Column) -> Array | Indices:
-    """Return one number for each cell of a table's column."""
+def cell_numbers(column: Column) -> Array | Indices:
+    """Return one number for each cell of a table's column, equal where the cells are."""
     if isinstance(column, Numbers):
         return column.values
     if isinstance(column, Times):
@@ -90,7 +90,7 @@ class InputValues:
         if isinstance(X, Table):
             cells = np.empty((len(rows), len(X.columns)), order="F")
             for place, column in enumerate(X.columns):
-                cells[:, place] = _as_numbers(column[rows])
+                cells[:, place] = cell_numbers(column[rows])
             return cls(cells, np.array([isinstance(column, Categories) for column in X.columns]))
         if is_gram:
             matrix: Rows = _first_alike(X, rows)[:, None]
