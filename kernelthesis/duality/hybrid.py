@@ -19,6 +19,7 @@ from sklearn.utils.validation import check_is_fitted
 from .._core.checks import check_count, check_weights, refuse_dask
 from .._core.linalg import batches, matmul, row_dots
 from .._core.memory import check_floats
+from .._core.rows import unmasked
 from .rank import Subspace, leading_subspace
 from kernelthesis.duality.structured import (
     Embedding,
@@ -38,8 +39,10 @@ def principal_targets(
     outputs: Embedding, weights: Array, n_components: int | None
 ) -> tuple[Array, Subspace, float]:
     """Return the rows z of (1), the subspace and σ."""
-    V, (n, width) = outputs.V, outputs.V.shape
-    rank, parts = min(n_components or width, width), list(batches(n, 8 * width))
+    V = outputs.V
+    n, width = V.shape
+    rank = min(n_components or width, width)
+    parts = list(batches(n, 8 * width))
     remedy = "Set n_components=100, say"
     check_floats(2 * n * rank, f"A table of {rank:,} targets for {n:,} rows", remedy)
     subspace = leading_subspace(((rows, V[rows]) for rows in parts), weights, rank)
@@ -48,10 +51,11 @@ def principal_targets(
     return Z / sigma, subspace, sigma
 
 # %% ../../nbs/1_duality/06b_hybrid.ipynb #7cc22514
-def _fit_columns(regressor: Any, X: Any, Z: Array, options: dict[str, Any]) -> Any:
+def _fit_columns(regressor: Any, X: Any, Z: Array, weights: Array | None) -> Any:
     """Fit a copy of `regressor` to all columns of Z at once, or else a copy to each."""
     if not (hasattr(regressor, "fit") and hasattr(regressor, "predict")):
         raise ValueError(f"regressor must be a scikit-learn regressor; got {regressor!r}.")
+    options = {} if weights is None else {"sample_weight": weights}
     try:
         return clone(regressor).fit(X, Z[:, 0] if Z.shape[1] == 1 else Z, **options)
     except ValueError:
@@ -71,8 +75,9 @@ class OutputKernelRegressor(DecodingMixin, MetaEstimatorMixin, BaseEstimator):
     Parameters
     ----------
     regressor : estimator
-        It gets X untouched, so a pipeline may read text or a frame. One that takes a single target
-        is fitted once for each component.
+        It gets X as it is, with NaN in masked cells, so a pipeline may read text or a frame. Sample
+        weights reach every step that takes them. A regressor that takes a single target is fitted
+        once for each component.
     output_kernel : kernel, name or callable, default="rbf"
         As in `IOKR`. For label sets, start with "tanimoto".
     n_components : int, optional
@@ -111,26 +116,31 @@ class OutputKernelRegressor(DecodingMixin, MetaEstimatorMixin, BaseEstimator):
         landmarks: Any = None,
         random_state: Any = None,
     ) -> None:
-        self.regressor, self.output_kernel = regressor, output_kernel
-        self.n_components, self.landmarks, self.random_state = n_components, landmarks, random_state
+        self.regressor = regressor
+        self.output_kernel = output_kernel
+        self.n_components = n_components
+        self.landmarks = landmarks
+        self.random_state = random_state
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Fit inputs X, of any kind that the regressor takes, to outputs y."""
         refuse_dask("OutputKernelRegressor", X, y, sample_weight)
-        kernel, drawn = as_output_kernel(self.output_kernel), None
+        kernel = as_output_kernel(self.output_kernel)
         rank = None if self.n_components is None else check_count("n_components", self.n_components)
         items = as_outputs(kernel, y, "OutputKernelRegressor")
         weights = check_weights(sample_weight, items.shape[0])
+        drawn = None
         if self.landmarks is not None:
             drawn = choose_landmarks(self.landmarks, len(weights), self.random_state)
         outputs = embed_outputs(kernel, items, weights, Settings(landmarks=drawn))
         Z, subspace, sigma = principal_targets(outputs, weights, rank)
-        options = {} if sample_weight is None else {"sample_weight": weights}
-        self.regressor_ = _fit_columns(self.regressor, X, Z, options)
+        given = None if sample_weight is None else weights
+        self.regressor_ = _fit_columns(self.regressor, unmasked(X), Z, given)
         self.embedding_mean_ = subspace.mean
         self.components_ = subspace.components
         self.scale_ = sigma
-        self.__dict__.update(outputs.attributes(), _output_names=column_names(y))
+        vars(self).update(outputs.attributes())
+        self._output_names = column_names(y)
         return self
 
     n_features_in_ = property(lambda self: self.regressor_.n_features_in_)
@@ -139,13 +149,11 @@ class OutputKernelRegressor(DecodingMixin, MetaEstimatorMixin, BaseEstimator):
     def _predictions(self, X: Any) -> tuple[Decoder, Iterator[Array], int]:
         check_is_fitted(self)
         refuse_dask("OutputKernelRegressor", X)
-        Z = np.asarray(self.regressor_.predict(X), dtype=float)
+        Z = np.asarray(self.regressor_.predict(unmasked(X)), dtype=float)
         if not np.isfinite(Z).all():
             raise ValueError("The regressor predicted NaN or infinity, which cannot be decoded.")
-        Z, frame = (
-            np.c_[self.scale_ * Z, np.ones(len(Z))],
-            Subspace(self.embedding_mean_, self.components_).frame,
-        )
+        Z = np.column_stack([self.scale_ * Z, np.ones(len(Z))])
+        frame = Subspace(self.embedding_mean_, self.components_).frame
         parts = (Z[rows] for rows in batches(len(Z), 4 * frame.shape[1]))
         return stored_decoder(self, frame), parts, len(Z)
 

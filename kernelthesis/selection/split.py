@@ -142,7 +142,8 @@ def split_rows(
     repeats = np.ones(len(first))
     noisy = is_noisy(input_codes[first])
     if counts.max() > 1 or (noisy and totals.max() > 1):
-        by_columns = chance_by_columns(inputs, first)
+        _, examples = np.unique(input_codes, return_index=True)  # of each distinct input
+        by_columns = chance_by_columns(inputs, examples)[input_codes[first]]
         chance = twin_chance(by_columns, input_codes[first], output_codes[first])
         repeats = count_observations(counts, totals, chance, noisy)
 

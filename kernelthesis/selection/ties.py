@@ -111,7 +111,7 @@ FEW_VALUES = 3  # a column of numbers with no more values than this has shown th
 
 
 def chance_by_columns(inputs: InputValues, rows: Indices) -> Array:
-    """Return the chance of each of the distinct `rows`' inputs, were the columns independent."""
+    """Return the chance of each of the distinct inputs `rows`, were the columns independent."""
     cells = sparse.csc_array(inputs.matrix[rows], dtype=float)
     cells.eliminate_zeros()
     # A sparse column lists only its nonzero cells, so all rows start from the share of zero.
