@@ -19,6 +19,7 @@ from scipy import sparse
 from scipy.spatial.distance import pdist
 from sklearn.base import BaseEstimator, clone, is_classifier
 from sklearn.exceptions import ConvergenceWarning, NotFittedError
+from sklearn.linear_model import Ridge
 from sklearn.model_selection import GridSearchCV, cross_val_score
 from sklearn.neighbors import KNeighborsClassifier
 from sklearn.pipeline import make_pipeline
@@ -588,3 +589,11 @@ def test_an_oversize_dense_fit_is_refused_before_allocating():
     assert len(messages) == len(KERNEL_ARGUMENT)
     assert all("GB" in message and "landmarks" in message for message in messages)
     assert int(peak) < 100e6
+
+
+@pytest.mark.parametrize("name", ["TournamentSearch", "DebiasedEstimator"])
+def test_a_wrapper_does_not_predict_from_under_a_mask(name):
+    inner = {"estimators": [Ridge(1.0), Ridge(9.0)]} if "Search" in name else {"estimator": Ridge()}
+    model, y = case(name, **inner)
+    with pytest.raises(ValueError, match="NaN"):
+        model.fit(X, y).predict(np.ma.masked_equal(X, X[0, 0]))

@@ -13,6 +13,8 @@ from sklearn.base import BaseEstimator, MetaEstimatorMixin
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
+from .rows import unmasked
+
 # %% ../../nbs/appendix/core/09_wrapper.ipynb #0828b81a
 def if_inner_has(method: str) -> Callable[[Any], Any]:
     """Return a decorator that hides a wrapper's method unless what it wraps has `method`."""
@@ -45,37 +47,37 @@ class Wrapper(MetaEstimatorMixin, BaseEstimator):
     @if_inner_has("predict")
     def predict(self, X: Any, **options: Any) -> Any:
         """Return the fitted estimator's predictions."""
-        return self._inner().predict(X, **options)
+        return self._inner().predict(unmasked(X), **options)
 
     @if_inner_has("predict_proba")
     def predict_proba(self, X: Any) -> Any:
         """Return the fitted estimator's class probabilities."""
-        return self._inner().predict_proba(X)
+        return self._inner().predict_proba(unmasked(X))
 
     @if_inner_has("predict_log_proba")
     def predict_log_proba(self, X: Any) -> Any:
         """Return the logarithms of the fitted estimator's class probabilities."""
-        return self._inner().predict_log_proba(X)
+        return self._inner().predict_log_proba(unmasked(X))
 
     @if_inner_has("decision_function")
     def decision_function(self, X: Any) -> Any:
         """Return the fitted estimator's decision function."""
-        return self._inner().decision_function(X)
+        return self._inner().decision_function(unmasked(X))
 
     @if_inner_has("score_samples")
     def score_samples(self, X: Any) -> Any:
         """Return the fitted estimator's score for each row."""
-        return self._inner().score_samples(X)
+        return self._inner().score_samples(unmasked(X))
 
     @if_inner_has("transform")
     def transform(self, X: Any) -> Any:
         """Return the fitted estimator's transform."""
-        return self._inner().transform(X)
+        return self._inner().transform(unmasked(X))
 
     @if_inner_has("inverse_transform")
     def inverse_transform(self, X: Any, **options: Any) -> Any:
         """Return the fitted estimator's inverse transform."""
-        return self._inner().inverse_transform(X, **options)
+        return self._inner().inverse_transform(unmasked(X), **options)
 
     @if_inner_has("get_feature_names_out")
     def get_feature_names_out(self, input_features: Any = None) -> Any:
