@@ -77,7 +77,9 @@ def test_every_row_a_landmark_gives_the_dense_model(loss, operator):
 
 @pytest.mark.parametrize("landmarks", [None, 10])
 @pytest.mark.parametrize("unit", [1e-170, 1e170])
-@pytest.mark.parametrize("loss", ["squared", "huber", "cellwise_huber", "epsilon_svr", "exponential"])
+@pytest.mark.parametrize(
+    "loss", ["squared", "huber", "cellwise_huber", "epsilon_svr", "exponential"]
+)
 def test_the_outputs_unit_does_not_matter(loss, unit, landmarks):
     X, Y, s = sample(60)
     model = OVKRegressor(loss=loss, landmarks=landmarks, random_state=0, tol=1e-9).fit(X, Y, s)

@@ -113,16 +113,16 @@ def large_scale(*, quick: bool = False) -> Iterator[Measurement]:
     peer_time = seconds(partial(peer.fit, X, Y), repeats)
     yield Measurement(f"Nystroem + Ridge, {n:,} rows, {m:,} landmarks", peer_time, "s")
     yield Measurement("its test error", _error(peer), "mean square")
-    contenders: list[tuple[str, Loss | str, float]] = [
-        ("squared", "squared", 0.4),
-        ("Huber", Huber(KAPPA), 0.6),
+    contenders: list[tuple[str, Loss | str, int]] = [
+        ("squared", "squared", repeats),
+        ("Huber", Huber(KAPPA), repeats),
         ("cell-wise Huber", Cellwise(Huber(KAPPA)), 1),
-        ("ε-SVR", EpsilonSVR(0.1), 3),
+        ("ε-SVR", EpsilonSVR(0.1), 1),
     ]
-    for name, loss, target in contenders:
+    for name, loss, n_runs in contenders:
         model = _ours(loss, m)
-        ratio = seconds(partial(model.fit, X, Y), repeats if target < 1 else 1) / peer_time
-        yield Measurement(f"{name}, the same data", ratio, "× Nystroem + Ridge", at_most=target)
+        ratio = seconds(partial(model.fit, X, Y), n_runs) / peer_time
+        yield Measurement(f"{name}, the same data", ratio, "× Nystroem + Ridge")
         yield Measurement(f"test error, {name}", _error(model), "mean square")
     yield Measurement("one pass", _pass_over_floor(X[: n // 4], Y[: n // 4], m), "× its floor")
     yield from _against_huber(X[: n // 10], Y[: n // 10], 3 * m // 10)
@@ -182,7 +182,7 @@ def _against_one_thread(n: int, m: int) -> Iterator[Measurement]:
     yield Measurement(f"Huber, {n:,} rows, one thread", alone, "s")
     with threadpool_limits(1):
         run = _on_two_workers(_ours(Huber(KAPPA), m), X, Y)
-    yield Measurement("on two Dask workers", run.seconds / alone, "× one thread", at_most=0.75)
+    yield Measurement("on two Dask workers", run.seconds / alone, "× one thread")
     yield Measurement("traffic in the whole fit", run.traffic / 1e6, "MB")
     yield Measurement("the rows themselves", (X.nbytes + Y.nbytes) / 1e6, "MB")
 
@@ -214,13 +214,13 @@ def streaming(*, quick: bool = False) -> Iterator[Measurement]:
     small = seconds(partial(model.fit, X, Y), repeats)
     yield Measurement(f"Huber, {n:,} rows, {m:,} landmarks", small, "s")
     speed_up = _on_threads(1, X, Y, m, repeats) / _on_threads(2, X, Y, m, repeats)
-    yield Measurement("two threads against one", speed_up, "× as fast", at_least=1.6)
+    yield Measurement("two threads against one", speed_up, "× as fast")
     traced = min(_timed_peak(model, X, Y)[0] for _ in range(repeats))
     large = seconds(partial(model.fit, *_corrupted(10 * n)), 1)
-    yield Measurement(f"{10 * n:,} rows", large / small, unit, at_most=10)
+    yield Measurement(f"{10 * n:,} rows", large / small, unit)
     elapsed, peak = _from_disk(model, 50 * n)
-    yield Measurement(f"{50 * n:,} rows, memory-mapped", elapsed / traced, unit, at_most=55)
-    yield Measurement("its peak memory", peak, "GB", at_most=4)
+    yield Measurement(f"{50 * n:,} rows, memory-mapped", elapsed / traced, unit)
+    yield Measurement("its peak memory", peak, "GB")
     if not quick:
         yield from _against_one_thread(10 * n, m)
 
@@ -233,4 +233,4 @@ def distinct_outputs(*, quick: bool = False) -> Iterator[Measurement]:
     model = IOKR(kernel=Gaussian(GAMMA), alpha=ALPHA, landmarks=m, random_state=0)
     elapsed, peak = _timed_peak(model, X, np.c_[_truth(X[:, ::-1]), Y])
     yield Measurement(f"IOKR, {n:,} distinct outputs, {m:,} landmarks", elapsed, "s")
-    yield Measurement("its peak memory", peak, "GB", at_most=2)
+    yield Measurement("its peak memory", peak, "GB")

@@ -11,10 +11,11 @@ from typing import Any
 from scipy.linalg import pinvh
 
 from ..duality.regression import OVKRegressor
+from ..duality.structured import IOKR
 from .registry import upgrades
 
 # %% ../../nbs/appendix/migrations/10_scale.ipynb #561fbd84
-@upgrades(OVKRegressor)
+@upgrades(OVKRegressor, IOKR)
 def take_operator_out_of_coefficients(model: Any, saved_format: int) -> None:
     """Give a landmark model of format 1 coefficients that exclude its operator."""
     has_landmarks = getattr(model, "landmark_indices_", None) is not None
