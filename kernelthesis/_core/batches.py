@@ -4,8 +4,9 @@
 
 # %% auto #0
 __all__ = ['Sums', 'Visit', 'Combine', 'Result', 'MOST_KERNEL_VALUES', 'MOST_OUTPUT_CELLS', 'ARRAYS_OF_CELLS', 'SHORTEST_BATCH',
-           'LONGEST_BATCH', 'FAN_IN', 'Batch', 'ComputedRows', 'count_threads', 'on_threads', 'Batches', 'batch_size',
-           'is_dask_frame', 'read_dask', 'current_cluster', 'DaskBatches', 'open_batches']
+           'LONGEST_BATCH', 'FAN_IN', 'Scratch', 'Batch', 'ComputedRows', 'count_threads', 'on_threads', 'Batches',
+           'batch_size', 'is_dask_frame', 'lazy_bands', 'read_dask', 'cut_like', 'current_cluster', 'lazy_total',
+           'DaskBatches', 'open_batches']
 
 # %% ../../nbs/appendix/core/08_batches.ipynb #24309d88
 import operator
@@ -38,13 +39,26 @@ if TYPE_CHECKING:
     from distributed import Client
 
 # %% ../../nbs/appendix/core/08_batches.ipynb #081b8be4
+class Scratch(threading.local):
+    """Memory that one thread reuses from batch to batch, until the pass ends."""
+
+    floats = np.empty(0)
+
+    def matrix(self, n_rows: int, n_columns: int) -> Array:
+        """Return an unfilled matrix, in the place of the last one."""
+        if self.floats.size < n_rows * n_columns:
+            self.floats = np.empty(n_rows * n_columns)
+        return self.floats[: n_rows * n_columns].reshape(n_rows, n_columns)
+
+
 class Batch(NamedTuple):
     """Consecutive `rows` of each of the arrays."""
 
     rows: slice
     arrays: tuple[Any, ...]
     state: dict[str, Any]  # a cache, in which a visit may leave work for the next
-    shared: Any = None  # the same for every batch: see `Batches.sharing`
+    shared: Any  # the same for every batch: see `Batches.sharing`
+    scratch: Scratch  # a Dask worker would take fresh pages from the system for each new array
 
 
 Sums = tuple[Any, ...]
@@ -179,10 +193,12 @@ class Batches:
         return slice(rows.start - self.first, rows.stop - self.first)
 
     def _visits(self, visit: Callable[[Batch], Result]) -> "closing[Generator[Result, None, None]]":
+        scratch = Scratch()
+
         def run(position: int) -> Result:
             rows = self.slices[position]
             arrays = tuple(array[self._own(rows)] for array in self.arrays)
-            return visit(Batch(rows, arrays, self.states[position], self.shared))
+            return visit(Batch(rows, arrays, self.states[position], self.shared, scratch))
 
         return closing(on_threads(run, len(self.slices), self.n_jobs))
 
@@ -225,7 +241,7 @@ def is_dask_frame(data: object) -> bool:
     return hasattr(data, "to_dask_array")
 
 
-def _bands(data: Any) -> "list[Delayed]":
+def lazy_bands(data: Any) -> "list[Delayed]":
     """Return a collection's lazy bands of whole rows."""
     if is_dask_frame(data):
         return list(data.to_delayed(optimize_graph=False))
@@ -346,12 +362,12 @@ def _visit_chunk(method: Callable[[Batches], object], keep: bool, chunk: _Chunk)
     return _Chunk(batches, result) if keep else result
 
 
-def _cut_like(array: Any, lengths: tuple[int, ...]) -> "list[Delayed]":
+def cut_like(array: Any, lengths: tuple[int, ...]) -> "list[Delayed]":
     """Return any array's lazy bands of these lengths."""
     import dask.array as da
 
     chunks = (lengths, *array.shape[1:])
-    return _bands(array.rechunk(chunks) if is_dask(array) else da.from_array(array, chunks))
+    return lazy_bands(array.rechunk(chunks) if is_dask(array) else da.from_array(array, chunks))
 
 # %% ../../nbs/appendix/core/08_batches.ipynb #ce3b5fd9
 def current_cluster() -> "Client | None":
@@ -389,12 +405,12 @@ def _share_on_cluster(
 FAN_IN = 8  # the results that one task adds
 
 
-def _tree(combine: Combine, sums: "list[Delayed]") -> "Delayed":
+def lazy_total(combine: Combine, sums: "list[Delayed]", fan_in: int = FAN_IN) -> "Delayed":
     """Return the lazy total of lazy tuples."""
     from dask import delayed
 
     while len(sums) > 1:
-        sums = [delayed(_fold)(combine, sums[group]) for group in gen_batches(len(sums), FAN_IN)]
+        sums = [delayed(_fold)(combine, sums[group]) for group in gen_batches(len(sums), fan_in)]
     return sums[0]
 
 # %% ../../nbs/appendix/core/08_batches.ipynb #a7789537
@@ -405,7 +421,7 @@ class DaskBatches(Batches):
         import dask
 
         lengths = next(filter(is_dask, arrays)).chunks[0]
-        bands = [_cut_like(array, lengths) for array in arrays]
+        bands = [cut_like(array, lengths) for array in arrays]
         self.arrays = arrays
         self.lengths = [length for length in lengths if length]
         self.slices = []
@@ -450,10 +466,10 @@ class DaskBatches(Batches):
 
         visited = self._tasks(partial(Batches.total, visit=visit, combine=combine), keep)
         if keep:
-            total = _tree(combine, [chunk.result for chunk in visited])
+            total = lazy_total(combine, [chunk.result for chunk in visited])
             total, *self.chunks = dask.persist(total, *visited, optimize_graph=False)
         else:
-            total = _tree(combine, visited)
+            total = lazy_total(combine, visited)
         return tuple(total.compute(optimize_graph=False))
 
     def collect(self, visit: Callable[[Batch], Result]) -> list[Result]:

@@ -133,6 +133,7 @@ def _dual(
     """Return the dual solution on all the rows, for any radial or cell-wise loss."""
     if start is not None and start.row_weights is not None:
         start = replace(start, coef=start.coef[data.rows], row_weights=start.row_weights[data.rows])
+    features = terms[0].kernel._explicit_features(data.X[data.rows]) if len(terms) == 1 else None
     found = solve_dual(
         gram_operator([(kernel._square(data.X, data.kept), A) for kernel, A in terms]),
         data.V,
@@ -144,6 +145,7 @@ def _dual(
         tol=float(settings.tol),
         max_iter=int(settings.max_iter),
         start=start,
+        features=features,
         verbose=settings.verbose,
     )
     return data.on_all_rows(found, data.kept)

@@ -67,12 +67,3 @@ class Settings:
     def input_kernel(self) -> Kernel:
         """The kernel that decides what form the inputs take."""
         return reduce(add, self.kernels)
-
-    @property
-    def solver_options(self) -> dict[str, Any]:
-        return {
-            "fit_intercept": bool(self.fit_intercept),
-            "tol": float(self.tol),
-            "max_iter": int(self.max_iter),
-            "verbose": self.verbose,
-        }

@@ -68,6 +68,7 @@ class _Rows:
         X, V, weights = batch.arrays
         self.problem: LandmarkProblem = batch.shared
         self.state = batch.state
+        self.scratch = batch.scratch
         self.kept: slice | Indices = slice(None) if weights.all() else np.flatnonzero(weights)
         self.numbers: Indices = np.arange(batch.rows.start, batch.rows.stop)[self.kept]
         self.X = X[self.kept]
@@ -81,7 +82,9 @@ class _Rows:
         problem = self.problem
         C = np.hstack(models)
         if self.K is None:
-            values, self.K = problem.kernel._times(self.X, problem.basis, C[:-1], keep=True)
+            shape = len(self.numbers), len(problem.root)
+            out = None if problem.room_for_kernel else self.scratch.matrix(*shape)
+            values, self.K = problem.kernel._times(self.X, problem.basis, C[:-1], True, out)
             if problem.room_for_kernel:
                 self.state["K"] = self.K
         else:
