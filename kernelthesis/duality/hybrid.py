@@ -19,6 +19,7 @@ from sklearn.utils.validation import check_is_fitted
 from .._core.checks import check_count, check_weights, refuse_dask
 from .._core.linalg import batches, matmul, row_dots
 from .._core.memory import check_floats
+from .._core.routing import Route, find_route
 from .._core.rows import unmasked
 from .rank import Subspace, leading_subspace
 from kernelthesis.duality.structured import (
@@ -55,14 +56,19 @@ def _fit_columns(regressor: Any, X: Any, Z: Array, weights: Array | None) -> Any
     """Fit a copy of `regressor` to all columns of Z at once, or else a copy to each."""
     if not (hasattr(regressor, "fit") and hasattr(regressor, "predict")):
         raise ValueError(f"regressor must be a scikit-learn regressor; got {regressor!r}.")
-    options = {} if weights is None else {"sample_weight": weights}
-    try:
-        return clone(regressor).fit(X, Z[:, 0] if Z.shape[1] == 1 else Z, **options)
-    except ValueError:
-        # The tag cannot be asked first: networks and searches take several columns without it.
-        if Z.shape[1] == 1 or get_tags(regressor).target_tags.multi_output:
-            raise
-    return MultiOutputRegressor(regressor).fit(X, Z, **options)
+    regressor = clone(regressor)
+    route = Route([], [], routed=False)
+    if weights is not None:
+        route = find_route(regressor, has_groups=False)
+    options = {} if weights is None else route.params(weights, None)
+    with route.context():
+        try:
+            return clone(regressor).fit(X, Z[:, 0] if Z.shape[1] == 1 else Z, **options)
+        except ValueError:
+            # The tag cannot be asked first: networks and searches take several columns without it.
+            if Z.shape[1] == 1 or get_tags(regressor).target_tags.multi_output:
+                raise
+        return MultiOutputRegressor(regressor).fit(X, Z, **options)
 
 # %% ../../nbs/1_duality/06b_hybrid.ipynb #8c2ddcb9
 @estimator

@@ -125,11 +125,11 @@ class Intervals:
         basis = kernel._basis(X, split.rows[reference])
         surroundings = Surroundings(kernel, basis, split.repeats[reference], alpha)
         distance, near = surroundings.measure(X[split.rows], hidden_reference(split, reference))
-        residuals = residuals / (distance * spread)
-        noise = NoiseModel.fit(residuals, predicted, split, reference, near)
+        spread = distance * spread
+        noise = NoiseModel.fit(residuals, predicted, split, reference, near, spread)
         if shared_noise:
             noise = noise.shared()
-        values = residuals / noise.sizes(predicted, near)
+        values = residuals / (spread * noise.sizes(predicted, near))
         return cls(surroundings, noise, Scores(values, split.weights, split.repeats, split.groups))
 
     def scale(self, X: Rows, predicted: Array) -> Array:

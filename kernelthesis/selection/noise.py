@@ -160,10 +160,17 @@ class NoiseModel:
 
     @classmethod
     def fit(
-        cls, residuals: Array, predicted: Array, split: Split, reference: Indices, near: Indices
+        cls,
+        residuals: Array,
+        predicted: Array,
+        split: Split,
+        reference: Indices,
+        near: Indices,
+        spread: Array | float = 1.0,
     ) -> Self:
-        """Fit held-out residuals that are divided by their spread. NaN is an unobserved cell."""
-        sizes = np.abs(residuals) / _unit_size(np.abs(residuals))
+        """Fit held-out residuals, in which NaN is a cell that was not observed."""
+        sizes = np.abs(residuals) / spread
+        sizes /= _unit_size(sizes)
         n_observations = split.repeats.sum()
         n_independent = n_observations if split.groups is None else split.groups.max() + 1
         blank = cls(
