@@ -89,7 +89,7 @@ def test_rows_stay_on_the_workers(cluster, monkeypatch):
     for work in lambda: debias(bias, source, log=True), partial(debias(bias, source, True).mean, z):
         traffic.clear()
         work()
-        # The parts of a chunk meet in the pass after that for types. Moving one again would cost 800 kB.
+        # A chunk's parts meet in the second pass. Moving one again would cost 800 kB.
         assert len(traffic) >= 3 and traffic[-1] - traffic[1] < 50_000
     assert max(gathered) < 5000
 

@@ -15,7 +15,7 @@ import numpy as np
 from .._core.memory import check_floats
 from .basis import KernelBasis, LinearBasis, kernel_basis, linear_basis
 from .features import Features
-from .targets import MeanTarget, ShareTarget, Target
+from .targets import MeanTarget, Target
 from kernelthesis.bias.tilting import (
     UNBOUNDED,
     Bounds,
@@ -47,14 +47,14 @@ def linear_problem(
     n_means = sum(isinstance(target, MeanTarget) for target in targets)
     check_floats(8 * n_means**2, f"Matching {n_means:,} means", "Match fewer, or set a kernel")
     basis, features, target = linear_basis(targets, len(design))
-    start = [np.zeros(1 + n_means)]
-    for column in targets:
-        if isinstance(column, ShareTarget):
-            before = column.weighted(design)
-            ratios = np.divide(column.shares, before, out=np.ones_like(before), where=before > 0)
-            start.append(np.log(ratios))
+    levels = slice(1 + n_means, None)
+    before = features.totals(design)[levels]
+    start = np.zeros(len(target))
+    start[levels] = np.log(
+        np.divide(target[levels], before, out=np.ones_like(before), where=before > 0)
+    )
     theirs = None if reference is None else basis.features(reference, "reference")
-    return Problem(Tilt(features, target, design, bounds), np.concatenate(start), basis, theirs)
+    return Problem(Tilt(features, target, design, bounds), start, basis, theirs)
 
 # %% ../../nbs/appendix/bias/15_problems.ipynb #894bd10e
 MOST_SUSPECTS = 30  # each column that is tried costs a solve

@@ -16,7 +16,7 @@ from sklearn.utils import gen_batches
 
 from .._core.batches import Sums
 from .._core.rows import dense
-from .design import Matrix, SurveyDesign, Weighted, membership
+from .design import Matrix, SurveyDesign, Weighted, distinct_units, membership
 from ..solution import Array, Indices
 
 # %% ../../nbs/appendix/bias/05_subgroups.ipynb #666ff685
@@ -50,7 +50,7 @@ def _by_cluster(
     units: Indices, own: sparse.csr_array, scores: Matrix
 ) -> tuple[Indices, sparse.csr_array, Matrix]:
     """Return the distinct units, and the own parts and the scores summed within each."""
-    seen, places = np.unique(units, return_inverse=True)
+    seen, places = distinct_units(units)
     adding = membership(places, len(seen)).tocsr()
     return seen, adding @ own, adding @ scores
 

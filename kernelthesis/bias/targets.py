@@ -58,7 +58,13 @@ def cells_of(table: Any, names: Sequence[Hashable], table_name: str) -> list[Cel
         raise ValueError(f"{table_name} has no column {listed(absent)}; it has {listed(given)}.")
     if len(set(map(len, given.values()))) > 1:
         raise ValueError(f"The columns of {table_name} differ in length; fill every row.")
-    return [read_cells(given[name], name, f"Column {name!r} of {table_name}") for name in names]
+    labels = {name: f"Column {name!r} of {table_name}" for name in names}
+    return [read_cells(_contiguous(given[name]), name, labels[name]) for name in names]
+
+
+def _contiguous(column: Any) -> Any:
+    """Return a column of a matrix as a copy, since it is about to be read many times."""
+    return np.ascontiguousarray(column) if type(column) is np.ndarray else column
 
 
 def complete_numbers(reader: QuantityReader, cells: Cells) -> Array:

@@ -44,7 +44,7 @@ def _refuse_oversize(shape: tuple[int, ...], copied: bool) -> None:
         n, n_samples = shape
         squares = SQUARE_MATRICES + SQUARES_PER_THREAD * count_threads(None)
         n_floats = squares * n_samples**2 + (n * n_samples if copied else 0)
-        remedy = "Merge samples that have nearly the same bias, or put the rows on Dask"
+        remedy = "Merge samples that have nearly the same bias or, if they are few, use Dask"
         check_floats(n_floats, f"debias with {n:,} rows and {n_samples:,} samples", remedy)
 
 
