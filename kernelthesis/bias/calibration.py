@@ -161,7 +161,7 @@ def calibrate(
     population_size : float, optional
         For `total` and `population_weights`. By default it is the total of margins given as counts
         (a total of 100 means percentages), or else it is estimated by the sum of the design
-        weights, if none is below 1.
+        weights, unless they have been rescaled to average about 1 or less.
     fpc : array-like of shape (n,), column name, mapping, float or True, optional
         The finite-population correction, for a sample drawn without replacement: each stratum's
         number of clusters (or else of rows) in the population, or the fraction that was drawn.

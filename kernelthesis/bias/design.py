@@ -8,7 +8,7 @@ __all__ = ['Matrix', 'membership', 'distinct_units', 'group_sums', 'SurveyDesign
 # %% ../../nbs/appendix/bias/04_design.ipynb #332b146e
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any, Protocol, TypeAlias
 
 import numpy as np
 from scipy.sparse import csc_array, csr_array
@@ -17,7 +17,7 @@ from .._core.batches import Sums
 from ..solution import Array, Indices
 
 # %% ../../nbs/appendix/bias/04_design.ipynb #4fa509ef
-Matrix = Array | csr_array
+Matrix: TypeAlias = Array | csr_array
 
 
 def membership(groups: Indices, n_groups: int) -> csc_array:

@@ -19,6 +19,11 @@ RESIDUAL_TOL = 1e-9
 RIDGE = 1e-10  # relative to the diagonal; a direction with less curvature counts as singular
 
 
+def _dots(A: Array, B: Array) -> Array:
+    """Return the inner product of each column of A with that of B."""
+    return np.einsum("ij,ij->j", A, B)
+
+
 @dataclass(frozen=True)
 class IterativeInverse:
     """The inverse of a sparse, positive definite matrix."""
@@ -30,19 +35,19 @@ class IterativeInverse:
         residual = np.array(right.reshape(len(right), -1), order="C")
         solution = np.zeros_like(residual)
         direction = residual / diagonal
-        size = np.vecdot(residual, direction, axis=0)
+        size = _dots(residual, direction)
         goal = RESIDUAL_TOL**2 * size
         for _ in range(10 * len(right)):  # exact arithmetic would need a tenth of these at most
             active = size > goal
             if not active.any():
                 break
             image = self.matrix @ direction
-            step = active * size / np.where(active, np.vecdot(direction, image, axis=0), 1)
+            step = active * size / np.where(active, _dots(direction, image), 1)
             solution += step * direction
             residual -= step * image
             scaled = residual / diagonal
             previous = np.where(active, size, np.inf)
-            size = np.vecdot(residual, scaled, axis=0)
+            size = _dots(residual, scaled)
             direction = scaled + size / previous * direction
         return solution.reshape(right.shape)
 

@@ -185,7 +185,9 @@ def _refuse_disagreement(overlap: Overlap, census: Census) -> None:
     shares = []
     slack = np.zeros(overlap.n_groups)
     for side, table in enumerate(tables):
-        whole = census.size if table.holds_counts else 10 ** round(np.log10(table.total))
+        whole = 10.0 ** round(np.log10(table.total))  # 1 or 100
+        if table.holds_counts and census.size is not None:
+            whole = census.size
         n_cells = overlap.sums(side, np.ones(len(table.levels)))
         shares.append(sums[side] / whole)
         slack += table.rounding(n_cells, sums[side]) / whole

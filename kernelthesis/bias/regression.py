@@ -58,7 +58,7 @@ def _whiten(rows: Weighted, names: Sequence[Hashable]) -> Whitening:
     sizes = np.where(sizes > CONSTANT, sizes, 1)
     values, vectors = np.linalg.eigh(covariance / np.outer(sizes, sizes))
     if values[0] < COLLINEAR:
-        tied = [names[j] for j in np.flatnonzero(np.abs(vectors[:, 0]) > INVOLVED)]
+        tied = [names[j] for j in np.flatnonzero(np.abs(vectors[:, 0]) > INVOLVED).tolist()]
         raise ValueError(
             f"The columns {tied} of X are constant or collinear, so their slopes are undetermined. "
             "An intercept is always added: drop a constant column, or one indicator of each factor."
@@ -135,7 +135,7 @@ def logistic(rows: Weighted, names: Sequence[Hashable]) -> tuple[Array, Array]:
 def _separation(direction: Array, names: Sequence[Hashable]) -> ValueError:
     """Return a refusal that names the columns along which the coefficients run away."""
     involved = np.abs(direction[1:]) > INVOLVED * np.abs(direction).max()
-    columns = [names[j] for j in np.flatnonzero(involved)]
+    columns = [names[j] for j in np.flatnonzero(involved).tolist()]
     return ValueError(
         f"y is constant, or the columns {columns} of X predict it perfectly on some rows "
         "(separation), so the log-odds are infinite. Drop such a column, or merge its levels."

@@ -192,6 +192,7 @@ class _MeansAndTotals(_Weighting):
 
         Examples
         --------
+        >>> from kernelthesis import debias
         >>> lengths = [1.0, 2.0, 4.0, 4.0]
         >>> print("{:.2f} ± {:.2f}".format(*debias(lengths).mean(lengths)))
         2.00 ± 0.71
@@ -247,6 +248,7 @@ class _Statistics(_MeansAndTotals):
         Examples
         --------
         >>> import numpy as np
+        >>> from kernelthesis import debias
         >>> lengths = np.arange(1.0, 101.0)
         >>> print("{:.0f} ± {:.0f}".format(*debias(np.sqrt(lengths)).quantile(lengths, 0.5)))
         29 ± 6
@@ -283,6 +285,7 @@ class _Statistics(_MeansAndTotals):
 
         Examples
         --------
+        >>> from kernelthesis import debias
         >>> lengths, weights = [1.0, 2.0, 4.0, 4.0], [3.0, 5.0, 8.0, 10.0]
         >>> coefficients, errors = debias(lengths).regression(lengths, weights)
         >>> print(f"slope {coefficients[1]:.2f} ± {errors[1]:.2f}")
@@ -338,6 +341,7 @@ class Debiased(_Statistics):
 
     Examples
     --------
+    >>> from kernelthesis import debias
     >>> result = debias([1.0, 2.0, 4.0, 4.0])
     >>> result.weights
     array([0.5  , 0.25 , 0.125, 0.125])
@@ -369,6 +373,7 @@ class Debiased(_Statistics):
 
         Examples
         --------
+        >>> from kernelthesis import debias
         >>> lengths = [1.0, 2.0, 4.0, 4.0]
         >>> [row] = debias(lengths).balance({"length": lengths}, {"length": 2.1})
         >>> row["before"], round(row["after"], 6)

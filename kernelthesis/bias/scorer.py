@@ -17,7 +17,6 @@ from sklearn.pipeline import Pipeline
 from sklearn.utils.metadata_routing import MetadataRequest
 
 from .._core.rows import unmasked
-from .estimator import DebiasedEstimator
 
 # %% ../../nbs/appendix/bias/19_scorer.ipynb #c619dd31
 @dataclass(frozen=True)
@@ -32,7 +31,7 @@ class DebiasedScorer:
     def __call__(self, estimator: Any, X: Any, y: Any = None, bias: Any = None) -> float:
         X = unmasked(X)
         y = unmasked(y)
-        while not isinstance(estimator, DebiasedEstimator):
+        while not hasattr(estimator, "score_weights"):
             if isinstance(estimator, Pipeline):
                 X = estimator[:-1].transform(X) if len(estimator) > 1 else X
                 estimator = estimator[-1]
@@ -65,6 +64,7 @@ def debiased_scorer(metric: Any, **options: Any) -> Callable[..., float]:
     --------
     >>> import numpy as np
     >>> from sklearn.dummy import DummyRegressor
+    >>> from kernelthesis import DebiasedEstimator
     >>> X, lengths = np.zeros((4, 1)), np.array([1.0, 2.0, 4.0, 4.0])
     >>> model = DebiasedEstimator(DummyRegressor(), [lambda X, y: y]).fit(X, lengths)
     >>> round(debiased_scorer("neg_mean_absolute_error")(model, X, lengths), 6)

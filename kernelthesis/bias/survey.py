@@ -116,10 +116,11 @@ class Survey:
     estimated_size: float | None
 
 
-def _estimated_size(weights: Array | None) -> float | None:
-    if weights is None or weights[weights > 0].min() < 1:
-        return None
-    return float(weights.sum())
+def _estimated_size(weights: Array) -> float | None:
+    positive = weights[weights > 0]
+    # Weights that are all 1 more likely mark the rows to keep than a census.
+    count_people = positive.mean() >= 2 or (positive.min() >= 1 and positive.max() > 1)
+    return float(weights.sum()) if count_people else None
 
 
 def read_survey(
@@ -131,8 +132,7 @@ def read_survey(
         labels = labels_of(_column(sample, strata, "strata"), "strata", n)
     design, units = _read_units(labels, _column(sample, clusters, "clusters"))
     given = None if weights is None else _read_weights(_column(sample, weights, "weights"), n)
-    # Weights that are all 1 more likely mark the rows to keep than a census.
-    estimated_size = _estimated_size(given) if given is not None and given.max() > 1 else None
+    estimated_size = None if given is None else _estimated_size(given)
 
     if isinstance(fpc, bool | np.bool_):
         if fpc:
@@ -143,7 +143,7 @@ def read_survey(
         design = replace(design, fractions=fractions)
         if given is None:
             given = 1 / fractions[labels.codes]
-            estimated_size = _estimated_size(given)
+            estimated_size = float(given.sum())
     if strata is not None or clusters is not None:
         refuse_lonely(design, labels.levels, "stratum")
 

@@ -10,7 +10,7 @@ __all__ = ['Hessian', 'FIRST_DAMPING', 'LEAST_DAMPING', 'NEAR_MINIMUM', 'GOOD_GA
 # %% ../../nbs/4_sample_bias/01_vardi.ipynb #692c90b4
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import NamedTuple, Protocol
+from typing import NamedTuple, Protocol, TypeAlias
 
 import numpy as np
 from scipy.sparse import csr_array
@@ -19,7 +19,7 @@ from scipy.sparse.csgraph import connected_components
 from ..solution import Array, Indices, Solution, progress
 
 # %% ../../nbs/4_sample_bias/01_vardi.ipynb #f90e9c1d
-Hessian = Array | csr_array
+Hessian: TypeAlias = Array | csr_array
 
 
 class Expansion(NamedTuple):

@@ -140,10 +140,11 @@ def _sample_sizes(rows: BiasRows, samples: Sequence[Hashable]) -> Array:
         return (np.bincount(block.source, minlength=len(samples)),)
 
     (sizes,) = rows.total(check_and_count)
-    if not sizes.all():
+    empty = [name for name, size in zip(samples, sizes, strict=True) if not size]
+    if empty:
         raise ValueError(
-            f"source names no row of the samples {[samples[k] for k in np.flatnonzero(sizes == 0)]}"
-            ". Leave out the bias of a sample that has no rows. In cross-validation, shuffle the "
+            f"source names no row of the samples {empty}. "
+            "Leave out the bias of a sample that has no rows. In cross-validation, shuffle the "
             "folds, so that each keeps rows of every sample."
         )
     return sizes
@@ -156,7 +157,7 @@ def _arrows(block: Block) -> Sums:
     reached = logs > -np.inf
     ratios = np.where(reached, logs - _own(logs, block.source)[:, None], 0)
     by_source = partial(group_sums, block.source, logs.shape[1])
-    return by_source(reached), by_source(ratios)
+    return by_source(reached.astype(float)), by_source(ratios)
 
 # %% ../../nbs/4_sample_bias/02_weights.ipynb #ab2c8a6f
 PILOT_ROWS = 2000

@@ -169,7 +169,7 @@ def _stratified_draws(population: Schools, n_draws: int, rng: np.random.Generato
     return table
 
 # %% ../../nbs/5_experiments/44_schools.ipynb #550a2c36
-_SHAPES: dict[str, Callable[[Array, Array], Array]] = {
+_SHAPES: dict[str, Callable[[Array, Array], NDArray[np.floating]]] = {
     "a corner: both high": lambda a, b: 0.1 + (a > 0) * (b > 0),
     "a bump": lambda a, b: 0.1 + np.exp(-((a + 0.8) ** 2) - (b + 0.5) ** 2),
     "a twist": lambda a, b: 0.1 + expit(2 * a * b + 2 * a - 2),
