@@ -6,18 +6,19 @@
 __all__ = ['plot_loss_curve']
 
 # %% ../../nbs/appendix/plots/10_loss_curve.ipynb #043fa2e4
-from typing import Any
-
 import matplotlib.pyplot as plt
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
+from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
 from .style import styled
 
 # %% ../../nbs/appendix/plots/10_loss_curve.ipynb #3650483c
 @styled
-def plot_loss_curve(model: Any, *, ax: Axes | None = None, label: str | None = None) -> Axes:
+def plot_loss_curve(
+    model: BaseEstimator, *, ax: Axes | None = None, label: str | None = None
+) -> Axes:
     """Plot a fitted `KernelAutoencoder`'s or `DeepIOKR`'s objective against the iteration.
 
     Parameters
