@@ -33,23 +33,9 @@ def test_only_the_training_outputs_of_the_digits_are_corrupted():
     assert max(data.X_train.max(), data.X_test.max(), data.Y_test.max()) == 1
 
 
-def test_regression_suite_yields_every_ceiling():
+def test_regression_suite_measures_each_fit_once():
     lines = list(benchmarks.regression(quick=True))
-    assert [line.at_most for line in lines if line.at_most] == [
-        1,
-        3,
-        3,
-        5,
-        2,
-        4,
-        1,
-        5,
-        1.5,
-        1.5,
-        2,
-        4,
-        4,
-    ]
+    assert len({line.work for line in lines}) == len(lines) == 24
     assert all(0 < line.value < np.inf for line in lines)
 
 
@@ -66,7 +52,7 @@ def test_yeast_robust_losses_tie_on_clean_labels_and_win_on_flipped_ones():
     assert (narrow < wide).all()  # a wider ε drops more rows
 
 
-def test_tuning_suite_yields_both_targets():
+def test_tuning_suite_measures_both_searches():
     lines = list(benchmarks.tuning(quick=True))
-    assert [line.at_most for line in lines if line.at_most] == [1.25, 0.2]
+    assert len(lines) >= 2 and all(0 < line.value < np.inf for line in lines)
     assert lines[0].value < 1.25

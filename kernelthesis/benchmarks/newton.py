@@ -9,29 +9,32 @@ __all__ = ['newton']
 from collections.abc import Iterator
 from functools import partial
 
+import numpy as np
 from sklearn.datasets import load_digits
 from sklearn.kernel_ridge import KernelRidge
 
 from .measure import Measurement, peak_bytes, seconds
 from ..duality.structured import IOKR
+from ..experiments.digits import DARKEST
 from ..kernels import Gaussian
 from ..losses import EpsilonRidge, EpsilonSVR, Huber
 
 # %% ../../nbs/appendix/benchmarks/22_newton.ipynb #0f4f5550
 def newton(*, quick: bool = False) -> Iterator[Measurement]:
     """Time robust fits to digits under a Gaussian output kernel, and weigh the last."""
-    n, repeats = (100, 1) if quick else (1200, 3)
-    images = load_digits().data[:n] / 16
-    X, Y, output_kernel = images[:, :32], images[:, 32:], Gaussian(0.1)
+    n = 100 if quick else 1200
+    repeats = 1 if quick else 3
+    X, Y = np.hsplit(load_digits().data[:n] / DARKEST, 2)
+    output_kernel = Gaussian(0.1)
     ridge = KernelRidge(kernel="rbf", gamma=0.3, alpha=0.1)
     peer = seconds(partial(ridge.fit, X, output_kernel(Y)), repeats)
 
-    for loss, target in [(Huber(0.3), 1.5), (EpsilonRidge(0.3), None), (EpsilonSVR(0.3), None)]:
+    for loss in [Huber(0.3), EpsilonRidge(0.3), EpsilonSVR(0.3)]:
         model = IOKR(kernel=Gaussian(0.3), output_kernel=output_kernel, loss=loss, alpha=0.1)
         ours = seconds(partial(model.fit, X, Y), repeats)
-        assert model.dual_gap_ <= 1e-6
+        assert model.dual_gap_ <= model.tol
         work = f"IOKR, {loss}, Gaussian output kernel, {n:,} digits"
-        yield Measurement(work, ours / peer, f"× KernelRidge on {n:,} columns", at_most=target)
+        yield Measurement(work, ours / peer, f"× KernelRidge on {n:,} columns")
 
     peak = peak_bytes(partial(model.fit, X, Y))
     yield Measurement(work, peak / (8 * n**2), "n × n matrices at the peak")

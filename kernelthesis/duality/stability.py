@@ -8,12 +8,11 @@ __all__ = ['StabilityBound', 'stability_bound']
 # %% ../../nbs/1_duality/11_stability.ipynb #0d278b4f
 import math
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
 from .._core.checks import check_count, check_number
-from ..losses import as_radial_loss
+from ..losses import RadialLoss, as_radial_loss
 
 # %% ../../nbs/1_duality/11_stability.ipynb #74074a97
 @dataclass(frozen=True)
@@ -38,7 +37,7 @@ class StabilityBound:
 
 # %% ../../nbs/1_duality/11_stability.ipynb #fb02632f
 def stability_bound(
-    loss: Any,
+    loss: RadialLoss | str,
     alpha: float,
     n_samples: int,
     kernel_bound: float,
@@ -76,7 +75,8 @@ def stability_bound(
     >>> bound.stability, round(bound.generalisation_gap, 2)
     (0.0025, 1.29)
     """
-    f, n = as_radial_loss(loss), check_count("n_samples", n_samples)
+    f = as_radial_loss(loss)
+    n = check_count("n_samples", n_samples)
     alpha = check_number("alpha", alpha, above=0)
     gamma = math.sqrt(check_number("kernel_bound", kernel_bound, above=0))
     largest = np.array([check_number("output_bound", output_bound, at_least=0)])
@@ -84,6 +84,8 @@ def stability_bound(
     with np.errstate(over="ignore", invalid="ignore"):
         r = largest + gamma * np.sqrt(2 * n * f.value(largest) / alpha)
         beta = (f.slope(r) * gamma) ** 2 / alpha
-        gap = 2 * beta + (4 * n * beta + f.value(r)) * math.sqrt(-math.log(delta) / (2 * n))
+        deviation = math.sqrt(-math.log(delta) / (2 * n))
+        gap = 2 * beta + (4 * n * beta + f.value(r)) * deviation
     # A steep loss may overflow, and infinity is then the only bound on offer.
-    return StabilityBound(*(math.inf if np.isnan(x[0]) else float(x[0]) for x in (beta, gap)))
+    beta, gap = np.nan_to_num([beta, gap], nan=np.inf, posinf=np.inf)
+    return StabilityBound(stability=beta.item(), generalisation_gap=gap.item())

@@ -6,8 +6,6 @@
 __all__ = ['LEVELS', 'fit_both', 'compare', 'quantiles']
 
 # %% ../../nbs/5_experiments/26_quantiles.ipynb #c79bde90
-from typing import Any
-
 import numpy as np
 from matplotlib.figure import Figure
 from scipy.stats import gmean
@@ -21,7 +19,7 @@ from ..duality.quantiles import KernelQuantileRegressor
 from .panel import split_table
 from ..losses import Pinball
 from ..plots.style import GREY, styled
-from ..report import Report
+from ..report import Report, Row
 from ..solution import Array
 
 # %% ../../nbs/5_experiments/26_quantiles.ipynb #bfab89ae
@@ -30,8 +28,10 @@ LEVELS = np.array([0.1, 0.3, 0.5, 0.7, 0.9])
 
 def fit_both(data: Bunch) -> dict[str, Array]:
     """Return each method's quantiles of the test rows."""
-    scaler, y = StandardScaler().fit(data.X), data.Y[:, 0]
-    X, X_test = scaler.transform(data.X), scaler.transform(data.X_test)
+    scaler = StandardScaler()
+    X = scaler.fit_transform(data.X)
+    X_test = scaler.transform(data.X_test)
+    y = data.Y[:, 0]
     trees = [HistGradientBoostingRegressor(loss="quantile", quantile=level) for level in LEVELS]
     return {
         "kernel": KernelQuantileRegressor(quantiles=LEVELS).fit(X, y).predict(X_test),
@@ -39,14 +39,19 @@ def fit_both(data: Bunch) -> dict[str, Array]:
     }
 
 # %% ../../nbs/5_experiments/26_quantiles.ipynb #7baf9d3f
-def compare(name: str, data: Bunch, curves: dict[str, Array]) -> dict[str, Any]:
+def compare(name: str, data: Bunch, curves: dict[str, Array]) -> Row:
+    """Return a table's row: each method's relative loss, and how often its curves cross."""
+
     def loss(Q: Array) -> float:
         return float(Pinball(LEVELS).value(data.Y_test - Q).mean())
 
     unit = loss(np.quantile(data.Y, LEVELS))
-    row = {"table": name} | {method: round(loss(Q) / unit, 3) for method, Q in curves.items()}
-    crossed = {method: (np.diff(Q) < 0).any(axis=1).mean() for method, Q in curves.items()}
-    return row | {f"{method}: rows that cross": f"{share:.0%}" for method, share in crossed.items()}
+    row: Row = {"table": name}
+    for method, Q in curves.items():
+        row[method] = round(loss(np.sort(Q)) / unit, 3)
+    for method, Q in curves.items():
+        row[f"{method}: rows that cross"] = f"{(np.diff(Q) < 0).any(axis=1).mean():.0%}"
+    return row
 
 # %% ../../nbs/5_experiments/26_quantiles.ipynb #8fdca5dc
 @styled
@@ -86,10 +91,12 @@ def quantiles(*, quick: bool = False, random_state: int = 0, verbose: bool = Fal
     '0%'
     """
     names = ["concrete"] if quick else [name for name in PANEL if PANEL[name] == 1]
-    table, below = [], {}
+    table = []
+    below = {}
     for name in tqdm(names, "tables", disable=not verbose):
         data = split_table(name, random_state, 40 if quick else 800)
-        table.append(compare(name, data, curves := fit_both(data)))
+        curves = fit_both(data)
+        table.append(compare(name, data, curves))
         below[name] = {method: (data.Y_test <= Q).mean(axis=0) for method, Q in curves.items()}
     means = {method: round(float(gmean([row[method] for row in table])), 3) for method in curves}
     return Report({"Pinball loss": [*table, {"table": "geometric mean"} | means]}, _draw(below))

@@ -7,7 +7,6 @@ __all__ = ['solve_margin']
 
 # %% ../../nbs/1_duality/07_margin.ipynb #1594fc51
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
@@ -18,9 +17,25 @@ from .solve import solve_dual
 
 # %% ../../nbs/1_duality/07_margin.ipynb #05b98ab9
 def solve_margin(
-    Q: Array, alpha: float, *, sample_weight: Array | None = None, **options: Any
+    Q: Array,
+    alpha: float,
+    *,
+    sample_weight: Array | None = None,
+    tol: float = 1e-6,
+    max_iter: int = 1000,
+    verbose: bool = False,
 ) -> Solution:
     """Solve (4). The solution's `coef` is a, and its certificate the relative duality gap."""
-    s, targets = np.ones(len(Q)) if sample_weight is None else sample_weight, np.ones((len(Q), 1))
-    found = solve_dual(DenseGram(Q), targets, Pinball([1.0]), alpha, sample_weight=s, **options)
-    return replace(found, coef=found.coef[:, 0], intercept=None, row_weights=found.coef[:, 0] / s)
+    s = np.ones(len(Q)) if sample_weight is None else sample_weight
+    found = solve_dual(
+        DenseGram(Q),
+        np.ones((len(Q), 1)),
+        Pinball([1.0]),
+        alpha,
+        sample_weight=s,
+        tol=tol,
+        max_iter=max_iter,
+        verbose=verbose,
+    )
+    a = found.coef[:, 0]
+    return replace(found, coef=a, intercept=None, row_weights=a / s)
