@@ -5,17 +5,20 @@ import subprocess
 import sys
 from unittest.mock import Mock
 
+import cvxpy as cp
 import numpy as np
 import pytest
 from sklearn.exceptions import ConvergenceWarning
 
 from kernelthesis import OVKRegressor, losses
 from kernelthesis.benchmarks.measure import peak_bytes
-from kernelthesis.features.gram import DenseGram
+from kernelthesis.features.gram import DenseGram, SeparableGram
 from kernelthesis.kernels import Gaussian, Linear
 from kernelthesis.losses.data_fit import data_fit
-from kernelthesis.reference import dual_reference, primal_reference
+from kernelthesis.operators import Separable
+from kernelthesis.reference import cellwise_reference, dual_reference, minimise, primal_reference
 from kernelthesis.solvers import newton, solve
+from kernelthesis.solvers.interior_point import solve_by_interior_point
 from kernelthesis.solvers.newton import solve_by_newton
 from kernelthesis.solvers.problem import DualProblem
 from kernelthesis.solvers.solve import solve_dual
@@ -162,11 +165,15 @@ def test_the_default_exponential_loss_does_not_overflow_on_an_outlier(loss):
     assert np.max(getattr(model.loss_, "loss", model.loss_).scale) == pytest.approx(5e4, rel=1e-3)
 
 
-def test_a_penalty_below_rounding_warns_and_still_gives_least_squares():
+def test_a_penalty_below_rounding_gives_least_squares_and_warns_without_features():
     X, Y, _ = data(40, 2)
-    with pytest.warns(ConvergenceWarning):
-        model = OVKRegressor(kernel="linear", alpha=1e-18, fit_intercept=False).fit(X, Y)
-    np.testing.assert_allclose(model.predict(X), X @ np.linalg.lstsq(X, Y)[0], atol=1e-4)
+    least_squares = X @ np.linalg.lstsq(X, Y)[0]
+    model = OVKRegressor(kernel="linear", alpha=1e-18, fit_intercept=False).fit(X, Y)
+    assert model.dual_gap_ <= 1e-6
+    np.testing.assert_allclose(model.predict(X), least_squares, atol=1e-7)
+    with pytest.warns(ConvergenceWarning, match="raise alpha"):
+        model.set_params(kernel="precomputed").fit(X @ X.T, Y)
+    np.testing.assert_allclose(model.predict(X @ X.T), least_squares, atol=1e-4)
 
 
 @pytest.mark.parametrize("d", [2, 40])
@@ -218,3 +225,108 @@ def test_ctrl_c_stops_a_long_fit():
             assert "KeyboardInterrupt" in fit.communicate(timeout=60)[1]
         finally:
             fit.kill()
+
+
+@pytest.mark.parametrize("unit", [1e-170, 1e170])
+@pytest.mark.parametrize(
+    ("loss", "power"),  # alpha has the outputs' units to this power
+    [
+        ("squared", 0),
+        ("huber", 0),
+        ("epsilon_ridge", 0),
+        ("cellwise_huber", 0),
+        (losses.Insensitive("huber"), 0),
+        ("epsilon_svr", -1),
+        ("exponential", -1),
+        (losses.Power(1.5), -0.5),
+    ],
+    ids=repr,
+)
+def test_the_units_of_the_outputs_do_not_matter(loss, power, unit):
+    X, Y, s = data(30, 2)
+    plain = OVKRegressor(loss=loss, tol=1e-10).fit(X, Y, s)
+    scaled = OVKRegressor(loss=loss, alpha=unit**power, tol=1e-10).fit(X, Y * unit, s)
+    assert scaled.dual_gap_ <= 1e-10
+    np.testing.assert_allclose(scaled.predict(X) / unit, plain.predict(X), atol=1e-4)
+
+
+def prices(size):
+    rng = np.random.default_rng(0)
+    X = rng.uniform(0.5, 9, (100, 3))
+    return X * size, X @ [[0.3], [0.5], [-0.2]] + 0.2 * rng.normal(size=(100, 1))
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("intercept", [False, True])
+@pytest.mark.parametrize(
+    ("loss", "size", "unit"),
+    [
+        ("epsilon_svr", 1e5, 1.0),
+        ("epsilon_svr", 1e7, 1.0),
+        ("epsilon_ridge", 1e6, 1e6),
+        ("huber", 1e6, 1e6),
+        ("squared", 1e9, 1.0),
+    ],
+)
+def test_a_linear_kernel_on_prices_is_certified(loss, size, unit, intercept):
+    X, y = prices(size)
+    model = OVKRegressor(kernel="linear", loss=loss, fit_intercept=intercept).fit(X, y * unit)
+    assert model.dual_gap_ <= 1e-6
+    # The penalty is negligible, so cvxpy may solve the problem in ordinary units under a tiny one.
+    ordinary, _ = model.loss_._in_units(unit)
+    optimum, _ = primal_reference(Linear()(X / size), y, ordinary, 1e-8, fit_intercept=intercept)
+    residuals = np.abs(y - model.predict(X) / unit)
+    assert ordinary.value(residuals).sum() == pytest.approx(optimum, rel=2e-6)
+
+
+@pytest.mark.filterwarnings("error")
+def test_large_inputs_with_holes_and_an_operator():
+    X, y = prices(1e7)
+    Y = np.hstack([y, y[::-1] / 10 + y])
+    Y[::7, 0] = np.nan
+    options = {"kernel": "linear", "missing": "skip", "operator": Separable(np.eye(2) + 1)}
+    large = OVKRegressor(loss="cellwise_huber", **options).fit(X, Y)
+    ordinary = OVKRegressor(loss="cellwise_huber", alpha=1e-6, **options).fit(X / 1e7, Y)
+    np.testing.assert_allclose(large.predict(X), ordinary.predict(X / 1e7), atol=1e-3)
+
+
+def test_a_column_that_the_kernel_loses_warns_and_the_remedy_works():
+    X, y = prices(np.array([1e11, 1, 1]))
+    with pytest.warns(ConvergenceWarning, match="standardise"):
+        OVKRegressor(kernel="linear").fit(X, y)
+    assert OVKRegressor(kernel="linear").fit(X / X.std(axis=0), y).dual_gap_ <= 1e-6
+
+
+def test_an_exponential_loss_beyond_double_precision_gives_the_minimax_fit():
+    X, Y, _ = data(30, 1)
+    Y[7] = 1e6
+    with pytest.warns(ConvergenceWarning, match="raise its scale"):
+        model = OVKRegressor(kernel="linear", loss=losses.Exponential(1.0), alpha=1e-3).fit(X, Y)
+    slopes, offset = cp.Variable(3), cp.Variable()
+    least = 1e6 * minimise(cp.norm_inf(Y[:, 0] / 1e6 - X @ slopes - offset))
+    assert model.dual_gap_ <= 1 and np.abs(Y - model.predict(X)).max() < 1.1 * least
+    assert model.set_params(loss__scale=None).fit(X, Y).dual_gap_ <= 1e-6
+
+
+@pytest.mark.parametrize("intercept", [False, True])
+@pytest.mark.parametrize(
+    "loss",
+    [losses.Pinball([0.02, 0.5, 0.9]), losses.Cellwise(losses.EpsilonSVR([0.0, 0.1, 0.3]))],
+    ids=repr,
+)
+def test_the_interior_point_method_meets_the_reference(loss, intercept):
+    X, Y, s = data(15, 3)
+    Y[::4, 1] = np.nan
+    K, A = Gaussian(0.5)(X[[*range(12), 0, 1, 2]]), np.ones((3, 3)) + np.diag([1, 0, 0])
+    problem = DualProblem(SeparableGram(K, A), data_fit(loss, Y, s), 0.01, intercept)
+    found = solve_by_interior_point(problem, 1e-9)
+    assert found.converged and not found.coef[np.isnan(Y)].any()
+    optimum, _ = cellwise_reference([(K, A)], Y, loss, 0.01, s, intercept)
+    assert found.objective == pytest.approx(optimum, rel=1e-6)
+
+
+def test_the_interior_point_method_leaves_exact_zeros_inside_the_tube():
+    X, Y, _ = data(60, 1)
+    problem = DualProblem(DenseGram(Gaussian(0.5)(X)), data_fit(LOSSES[3], Y), 0.1, True)
+    interior, split = solve_by_interior_point(problem, 1e-9), solve_by_splitting(problem, 1e-9)
+    np.testing.assert_array_equal(interior.coef == 0, split.coef == 0)

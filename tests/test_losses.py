@@ -88,3 +88,23 @@ def test_resolve_fills_nested_defaults_in_a_copy():
 def test_impossible_losses_are_named(loss, message):
     with pytest.raises(ValueError, match=message):
         as_radial_loss(loss).value(t)
+
+
+class PseudoHuber(RadialLoss):
+    def value(self, t):
+        return np.hypot(1, t) - 1
+
+    def slope(self, t):
+        return t / np.hypot(1, t)
+
+    def conjugate(self, s):
+        return np.where(s <= 1, 1 - np.sqrt(np.maximum(1 - s**2, 0)), np.inf)
+
+
+@pytest.mark.parametrize("loss", [*LOSSES, PseudoHuber()], ids=repr)
+def test_a_loss_in_other_units_is_the_same_function(loss):
+    other, factor = loss._in_units(4.0)
+    assert_allclose(16 * factor * other.value(t / 4), loss.value(t), atol=1e-10)
+    s = other.slope(t)
+    assert_allclose(other.value(t) + other.conjugate(s), s * t, rtol=1e-9, atol=1e-10)
+    assert_allclose(other.conjugate_prox(s + 0.3 * t, 0.3), s, atol=1e-8)
