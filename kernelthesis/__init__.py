@@ -8,7 +8,8 @@ from .bias.estimator import DebiasedEstimator
 from .bias.result import Debiased
 from .bias.scorer import debiased_scorer
 from .bias.weights import debias
-from .duality.automatic import AutoKernelRegressor
+from .bias.estimator import DebiasedEstimator, debiased_scorer
+from .bias.weights import Debiased, debias
 from .duality.functional import FunctionalRegressor
 from .duality.functional_tuning import FunctionalRegressorCV
 from .duality.hybrid import OutputKernelRegressor
@@ -30,6 +31,7 @@ from .mom.ranking import MoMRanker
 from .mom.regression import MoMRegressor
 from .mom.tournament import TournamentSearch
 from .solution import Solution
+from .tables.regressor import AutoKernelRegressor
 
 __version__ = "0.3.0.dev0"
 

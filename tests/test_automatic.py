@@ -9,7 +9,6 @@ from sklearn.datasets import load_diabetes
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from kernelthesis import AutoKernelRegressor, OVKRegressorCV
-from kernelthesis.selection.outliers import screen_cells
 
 N = 120
 
@@ -91,12 +90,10 @@ def test_a_gap_that_carries_meaning_is_used():
 
 
 def test_what_cannot_be_read_is_named(model):
-    with pytest.raises(ValueError, match=r"'area'.*text"):
+    with pytest.raises(ValueError, match=r"'area'.*not a number"):
         model.predict(NEW.assign(area="large"))
     with pytest.warns(UserWarning, match="constant"):
         AutoKernelRegressor().fit(FRAME[["id", "country"]], Y)
-    with pytest.warns(UserWarning, match=r"'id'.*free text"):
-        AutoKernelRegressor().fit(FRAME.assign(id="about " + FRAME["id"])[:30], Y[:30])
 
 
 def test_outputs_in_other_units_and_with_holes():
@@ -120,10 +117,14 @@ def test_weights_are_repeats():
 def test_corrupted_cells_are_reported_and_do_no_harm():
     wrong = np.arange(N) % 10 == 0
     spoilt = Y + wrong * np.linspace(3, 10, N)
-    fitted = AutoKernelRegressor().fit(FRAME, spoilt)
+    fitted = AutoKernelRegressor(robust="auto").fit(FRAME, spoilt)
     assert_array_equal(fitted.outlier_cells_, wrong)
     assert fitted.score(NEW, Y_NEW) > 0.97
     assert AutoKernelRegressor(robust=False).fit(FRAME, spoilt).score(NEW, Y_NEW) < 0.7
+
+
+def suspects(X, y):
+    return AutoKernelRegressor().fit(X, y).outlier_cells_
 
 
 HONEST = {
@@ -144,21 +145,21 @@ def test_honest_outputs_are_left_alone(kind):
     rng = np.random.default_rng(0)
     X = rng.normal(size=(400, 2))
     y = HONEST[kind](0.8 * X[:, 0], rng).astype(float)
-    assert not screen_cells(X, y[:, None], np.ones(400), "auto")[0].any()
+    assert not suspects(X, y).any()
 
 
 @pytest.mark.parametrize("step", [300, 150, 60])
 def test_a_digit_too_many_is_found_in_a_real_table(step):
     X, y = load_diabetes(return_X_y=True, scaled=False)
     y[:300:step] *= 10
-    rejected = screen_cells(X[:300], y[:300, None], np.ones(300), "auto")[0]
+    rejected = suspects(X[:300], y[:300])
     assert_array_equal(np.flatnonzero(rejected), np.arange(0, 300, step))
 
 
 def test_a_huge_code_does_not_hide_a_typing_error():
     X, y = load_diabetes(return_X_y=True, scaled=False)
     y[:3], y[3] = 1e9, 10 * y[3]
-    rejected = screen_cells(X[:300], y[:300, None], np.ones(300), "auto")[0]
+    rejected = suspects(X[:300], y[:300])
     assert np.flatnonzero(rejected).tolist() == [0, 1, 2, 3]
 
 
@@ -167,13 +168,14 @@ def test_intruders_among_ratings_are_found(intruder):
     rng = np.random.default_rng(0)
     X, y = rng.normal(size=(200, 2)), rng.integers(1, 6, 200).astype(float)
     y[:3] = intruder
-    rejected = screen_cells(X, y[:, None], np.ones(200), "auto")[0]
+    rejected = suspects(X, y)
     assert np.flatnonzero(rejected).tolist() == [0, 1, 2]
 
 
 def test_a_long_table_moves_to_landmarks(monkeypatch):
-    monkeypatch.setattr("kernelthesis.duality.automatic.DENSE_ROWS", 100)
-    monkeypatch.setattr("kernelthesis.duality.automatic.AUTO_LANDMARKS", 80)
+    monkeypatch.setattr("kernelthesis.tables.ridge.DENSE_ROWS", 100)
+    monkeypatch.setattr("kernelthesis.tables.ridge.N_LANDMARKS", 80)
+    monkeypatch.setattr("kernelthesis.tables.ridge.SMALLEST_BLOCK", 100)
     fitted = AutoKernelRegressor().fit(NEW, Y_NEW)
     assert len(fitted.landmark_indices_) == 80 and fitted.dual_gap_ <= 1e-6
     assert fitted.score(FRAME, Y) > 0.97

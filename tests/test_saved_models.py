@@ -69,6 +69,7 @@ def breaks(then, now):
 # Defaults that gave wrong results, and so were corrected.
 CORRECTED = {
     "FunctionalRegressor: basis no longer defaults to 'fourier'",  # it tied a curve's two ends
+    "AutoKernelRegressor: robust no longer defaults to 'auto'",  # it dropped real rare events
 }
 
 

@@ -17,10 +17,10 @@ from sklearn.utils import Bunch
 
 from .measure import Measurement, peak_bytes, seconds
 from ..datasets import load_gas_turbine
-from ..duality.automatic import AutoKernelRegressor
 from ..duality.quantiles import KernelQuantileRegressor
 from ..duality.tuning import OVKRegressorCV
 from ..experiments.panel import judge, per_output
+from ..tables.regressor import AutoKernelRegressor
 
 # %% ../../nbs/appendix/benchmarks/25_tables.ipynb #23c53085
 def five_quantiles(n: int, repeats: int) -> Iterator[Measurement]:

@@ -19,12 +19,13 @@ from sklearn.utils import Bunch
 from threadpoolctl import threadpool_limits
 from tqdm import tqdm
 
+from ..data.design import Design
+from ..data.table import read_table
 from ..datasets import PANEL, load_panel
-from ..duality.automatic import AutoKernelRegressor
-from ..features.table import encode_table, fit_table
 from ..plots.style import GREY, styled
 from ..report import Report, Table
 from ..solution import Array
+from ..tables.regressor import AutoKernelRegressor
 
 # %% ../../nbs/5_experiments/25_panel.ipynb #7b0173cf
 def split_table(name: str, seed: int, most: int = 800) -> Bunch:
@@ -61,8 +62,10 @@ def per_output(model: Any, data: Bunch, Y: Array, X_new: Any) -> Array:
     """Fit a peer to each column of Y, on the first len(Y) rows, and predict."""
     X = data.X
     if X.dtype == object:
-        table, X = fit_table(X, np.ones(len(X)))
-        X_new = encode_table(table, X_new)
+        table = read_table(X)
+        design = Design.fit(table, all_levels=True)
+        X = design.matrix(table)
+        X_new = design.matrix(table.schema.read(X_new))
     return np.column_stack([model.fit(X[: len(Y)], y).predict(X_new) for y in Y.T])
 
 

@@ -16,6 +16,7 @@ from .precomputed import as_input_kernel as as_input_kernel
 from .stationary import Gaussian, Laplacian, Matern
 from .stationary import feature_distances as feature_distances
 from .stationary import median_feature_distance as median_feature_distance
+from .table import TableKernel
 
 __all__ = [
     "Gaussian",
@@ -27,5 +28,6 @@ __all__ = [
     "Polynomial",
     "Precomputed",
     "Spectrum",
+    "TableKernel",
     "Tanimoto",
 ]
