@@ -103,7 +103,7 @@ def shrink_to_mean(logs: Array, scale: float, centre: float) -> tuple[float, Arr
 # %% ../../nbs/1_duality/16_likelihood.ipynb #f1a3c235
 @dataclass(frozen=True)
 class Hyperparameters:
-    """A point of the search: ln θ, then ln(b/θ), ln a₂ and ln α. The amplitude a₁ is 1."""
+    """A point of the search: ln θ, then ln(b/θ), ln a₂, and ln(α/k(x, x)). a₁ is 1."""
 
     point: Array
 
@@ -129,13 +129,21 @@ class Hyperparameters:
         return ViewWeights(relevances, effects, 1.0, float(np.exp(self.point[-2])))
 
     @property
+    def amplitude(self) -> float:
+        """The kernel's typical value k(x, x)."""
+        weights = self.weights
+        return float(weights.rough + weights.smooth + weights.effects.sum())
+
+    @property
     def alpha(self) -> float:
-        return float(np.exp(self.point[-1]))
+        return float(np.exp(self.point[-1])) * self.amplitude
 
     def chain_rule(self, gradient: Array) -> Array:
         """Turn a gradient in the logarithms of θ, b, a₁, a₂ and α into one in `point`."""
         *of_views, _, in_smooth, in_alpha = gradient
         in_relevances, in_effects = np.reshape(of_views, (2, len(self.log_relevances)))
+        in_effects = in_effects + in_alpha * self.weights.effects / self.amplitude
+        in_smooth = in_smooth + in_alpha * self.weights.smooth / self.amplitude
         return np.array([*(in_relevances + in_effects), *in_effects, in_smooth, in_alpha])
 
     def penalty(self, scale: float) -> tuple[float, Array]:
@@ -156,7 +164,7 @@ class Hyperparameters:
         return float(np.sum(slopes * apart))
 
 
-FIRST_ALPHA = 0.15
+FIRST_ALPHA = 0.1
 
 # %% ../../nbs/1_duality/16_likelihood.ipynb #527db1ce
 LOG_BOUNDS = (-16.0, 9.0)

@@ -16,7 +16,7 @@ import numpy as np
 from scipy import sparse
 from sklearn import get_config
 
-from .._core.batches import _in_order as on_threads
+from .._core.batches import on_threads
 from .._core.linalg import cholesky_inverse, row_dots, shifted_cholesky, triangular_solve
 from .._core.rows import Rows
 from ..features.maps import feature_map

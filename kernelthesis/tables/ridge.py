@@ -16,7 +16,7 @@ import numpy as np
 from scipy import sparse
 from sklearn import get_config
 
-from .._core.batches import _in_order as on_threads
+from .._core.batches import on_threads
 from .._core.linalg import EPS, inner, matmul, slices
 from .._core.memory import check_floats, check_memory
 from ..kernels.encoding import EncodedTable

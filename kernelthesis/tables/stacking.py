@@ -123,7 +123,7 @@ def follow_recipe(
 # %% ../../nbs/appendix/tables/14_stacking.ipynb #39620c55
 DECADES = np.array([0, 0.5, -0.5, 1, -1, 1.5, -1.5, 2, -2, 3, -3, 5])
 PRICE_OF_A_DECADE = 4  # in rows' worth of error
-LEAST_ALPHA = 1e-10  # relative to the trace
+LEAST_ALPHA = 1e-9  # relative to the trace
 
 
 def tune_learner(learner: Learner, sample: Training, move: bool) -> tuple[Learner, Array]:
