@@ -8,11 +8,10 @@ from .bias.estimator import DebiasedEstimator
 from .bias.result import Debiased
 from .bias.scorer import debiased_scorer
 from .bias.weights import debias
-from .bias.estimator import DebiasedEstimator, debiased_scorer
-from .bias.weights import Debiased, debias
 from .duality.functional import FunctionalRegressor
 from .duality.functional_tuning import FunctionalRegressorCV
 from .duality.hybrid import OutputKernelRegressor
+from .duality.long import curves_from_long
 from .duality.quantiles import KernelQuantileRegressor
 from .duality.regression import OVKRegressor
 from .duality.stability import StabilityBound, stability_bound
@@ -60,6 +59,7 @@ __all__ = [
     "TournamentSearch",
     "block_plan",
     "calibrate",
+    "curves_from_long",
     "debias",
     "debiased_scorer",
     "mean_interval",

@@ -62,7 +62,7 @@ class Landmarks:
 
 
 class Block(NamedTuple):
-    """The rows of one block: their inputs, their rows of Z, alpha / s, and their right-hand sides."""
+    """The rows of one block: their inputs, Z, alpha / s, and their right-hand sides."""
 
     X: Rows
     Z: sparse.csr_array

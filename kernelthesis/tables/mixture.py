@@ -197,7 +197,7 @@ FEWEST_CELLS = 12
 
 
 def judge_output(cells: Cells, certain: bool) -> Mask:
-    """Return which cells are outliers. If contamination is `certain`, no evidence of it is asked."""
+    """Return which cells are outliers. If contamination is `certain`, ask for no evidence."""
     values, position, counts = np.unique(cells.values, return_inverse=True, return_counts=True)
     mass = np.bincount(position, cells.weights) / cells.weights.sum()
     steps = find_steps(values, mass, counts)

@@ -29,7 +29,7 @@ from .training import Training
 
 # %% ../../nbs/appendix/tables/20_regression.ipynb #4122e5f0
 class Suspects(NamedTuple):
-    """For each of the user's rows and outputs: how far out the cell is, and whether it is marked."""
+    """For each of the user's cells: how far out it is, and whether it is marked."""
 
     scores: Array
     cells: Mask

@@ -49,7 +49,7 @@ class Training:
         return replace(self, Y=Y)
 
     def held_out(self, smoother: Smoother) -> Array:
-        """Return each row's residual under the fit without its observation, or without its group."""
+        """Return each row's residual under the fit without its observation, or its group."""
         if self.split.groups is None:
             return smoother.held_out(self.split.repeats)
         return smoother.held_out_groups(self.split.blocks())[0]
