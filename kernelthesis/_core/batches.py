@@ -5,8 +5,8 @@
 # %% auto #0
 __all__ = ['Sums', 'Visit', 'Combine', 'Result', 'MOST_KERNEL_VALUES', 'MOST_OUTPUT_CELLS', 'ARRAYS_OF_CELLS', 'SHORTEST_BATCH',
            'LONGEST_BATCH', 'FAN_IN', 'Scratch', 'Batch', 'ComputedRows', 'count_threads', 'on_threads', 'Batches',
-           'batch_size', 'is_dask_frame', 'lazy_bands', 'read_dask', 'cut_like', 'current_cluster', 'lazy_total',
-           'DaskBatches', 'open_batches']
+           'batch_size', 'is_dask_frame', 'lazy_bands', 'read_dask', 'as_task', 'cut_like', 'current_cluster',
+           'send_once', 'lazy_total', 'DaskBatches', 'open_batches']
 
 # %% ../../nbs/appendix/core/08_batches.ipynb #24309d88
 import operator
@@ -353,12 +353,17 @@ def _share_with_chunk(chunk: _Chunk, value: object) -> _Chunk:
     return _Chunk(chunk.batches.sharing(value))
 
 
+def as_task(function: Callable[..., Result], *arguments: object) -> Result:
+    """Return the function's result, from one BLAS thread: the scheduler's are on every core."""
+    with _blas().on_one_thread():
+        return _context().run(function, *arguments)
+
+
 def _visit_chunk(method: Callable[[Batches], object], keep: bool, chunk: _Chunk) -> object:
     """Return the result of one pass over the chunk or, with `keep`, a new chunk that holds it."""
     batches = copy(chunk.batches)
     batches.states = [dict(state) for state in batches.states]
-    with _blas().on_one_thread():  # the scheduler's threads are already on every core
-        result = _context().run(method, batches)
+    result = as_task(method, batches)
     return _Chunk(batches, result) if keep else result
 
 
@@ -376,6 +381,19 @@ def current_cluster() -> "Client | None":
 
     client = getattr(get_scheduler(), "__self__", None)
     return client if hasattr(client, "scheduler_info") else None
+
+
+def send_once(value: object) -> "Delayed":
+    """Return `value` as one node for many tasks to use. A cluster receives it at once."""
+    import dask
+
+    lazy: Delayed = dask.delayed(value, name=f"shared-{uuid4().hex}", traverse=False)
+    if current_cluster() is None:
+        return lazy
+    # Dask warns of a large value in a graph because it may be sent many times. This one is not.
+    with dask.config.set({"distributed.admin.large-graph-warning-threshold": "1TB"}):
+        (lazy,) = dask.persist(lazy, optimize_graph=False)
+    return lazy
 
 
 def _holders(client: "Client", chunks: "list[Delayed]") -> list[list[str]]:
@@ -397,9 +415,7 @@ def _share_on_cluster(
     for chunk, workers in zip(chunks, _holders(client, chunks), strict=True):
         with dask.annotate(workers=workers, allow_other_workers=True):
             joined.append(dask.delayed(_share_with_chunk)(chunk, value))
-    # Dask warns of a large value in a graph because it may be sent many times. This one is not.
-    with dask.config.set({"distributed.admin.large-graph-warning-threshold": "1TB"}):
-        return list(dask.persist(*joined, optimize_graph=False))
+    return list(dask.persist(*joined, optimize_graph=False))
 
 # %% ../../nbs/appendix/core/08_batches.ipynb #7ec00bdb
 FAN_IN = 8  # the results that one task adds
@@ -441,7 +457,7 @@ class DaskBatches(Batches):
     def sharing(self, value: object) -> Self:
         from dask import delayed
 
-        lazy = delayed(value, name=f"shared-{uuid4().hex}", traverse=False)
+        lazy = send_once(value)
         batches = copy(self)
         client = current_cluster()
         if self.held and client is not None:
