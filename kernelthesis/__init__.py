@@ -30,6 +30,7 @@ from .mom.ranking import MoMRanker
 from .mom.regression import MoMRegressor
 from .mom.tournament import TournamentSearch
 from .solution import Solution
+from .tables.classifier import AutoKernelClassifier
 from .tables.regressor import AutoKernelRegressor
 
 __version__ = "0.3.0.dev0"
@@ -37,6 +38,7 @@ __version__ = "0.3.0.dev0"
 __all__ = [
     "IOKR",
     "IOKRCV",
+    "AutoKernelClassifier",
     "AutoKernelRegressor",
     "BlockPlan",
     "Debiased",

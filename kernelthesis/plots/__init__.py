@@ -6,6 +6,7 @@ from .fan import plot_quantiles
 from .importances import plot_importances
 from .loss_curve import plot_loss_curve
 from .outlier_map import plot_outlier_map
+from .reliability import plot_reliability
 from .style import use_style
 from .weights import plot_robust_weights
 
@@ -19,5 +20,6 @@ __all__ = [
     "plot_loss_curve",
     "plot_quantiles",
     "plot_band",
+    "plot_reliability",
     "use_style",
 ]
