@@ -4,14 +4,15 @@
 
 # %% auto #0
 __all__ = ['Rows', 'DENSE_SHARE', 'unmasked', 'is_missing', 'is_molecule', 'as_numbers', 'as_vectors', 'holds_objects', 'dense',
-           'as_rows']
+           'EncodedRows', 'stack_rows', 'as_rows']
 
 # %% ../../nbs/appendix/core/06_rows.ipynb #dcec65e7
-from collections.abc import Iterable
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Sequence
 from datetime import date, datetime, timedelta
 from decimal import Decimal
 from numbers import Number
-from typing import Any, TypeAlias
+from typing import Any, Self, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -121,6 +122,24 @@ def dense(X: Any) -> Any:
     what = f"A dense copy of a sparse matrix of shape {X.shape}"
     check_floats(np.prod(X.shape, dtype=float), what, "Keep fewer of its columns")
     return X.toarray()
+
+# %% ../../nbs/appendix/core/06_rows.ipynb #c567064a
+class EncodedRows(ABC):
+    """Rows that a kernel has read into a form of its own. Other code passes them on untouched."""
+
+    @classmethod
+    @abstractmethod
+    def stack(cls, parts: Sequence[Self]) -> Self:
+        """Return the rows of all the parts, in order."""
+
+
+def stack_rows(parts: Sequence[Any]) -> Any:
+    """Return sets of rows as one, in their own form."""
+    if isinstance(parts[0], EncodedRows):
+        return parts[0].stack(parts)
+    if any(map(sparse.issparse, parts)):
+        return sparse.vstack([sparse.csr_array(part) for part in parts], format="csr")
+    return np.concatenate(parts)
 
 # %% ../../nbs/appendix/core/06_rows.ipynb #e0451c6e
 def _is_numeric_table(items: list[Any]) -> bool:

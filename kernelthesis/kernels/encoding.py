@@ -8,7 +8,7 @@ __all__ = ['MISSING_LEVEL', 'NEW_GROUP', 'DAY', 'CYCLES', 'NO_COLUMN', 'Views', 
            'fit_encoding']
 
 # %% ../../nbs/appendix/kernels/30_encoding.ipynb #0cae69da
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, Protocol, Self
 from zlib import crc32
@@ -16,7 +16,7 @@ from zlib import crc32
 import numpy as np
 
 from .._core.linalg import weighted_median
-from .._core.rows import Rows
+from .._core.rows import EncodedRows, Rows, stack_rows
 from ..data.columns import Categories, Numbers, Times
 from ..data.table import Schema, Table
 from .base import Kernel
@@ -178,7 +178,7 @@ class TableEncoding:
 
 # %% ../../nbs/appendix/kernels/30_encoding.ipynb #9e44a609
 @dataclass(frozen=True)
-class EncodedTable:
+class EncodedTable(EncodedRows):
     """The views of some rows. It is sliced like a matrix."""
 
     encoding: TableEncoding
@@ -198,6 +198,16 @@ class EncodedTable:
     def __getitem__(self, rows: Any) -> Self:
         features = tuple(view[rows] for view in self.features)
         return replace(self, numbers=self.numbers[rows], codes=self.codes[rows], features=features)
+
+    @classmethod
+    def stack(cls, parts: Sequence[Self]) -> Self:
+        features = zip(*(part.features for part in parts), strict=True)
+        return cls(
+            parts[0].encoding,
+            stack_rows([part.numbers for part in parts]),
+            stack_rows([part.codes for part in parts]),
+            tuple(map(stack_rows, features)),
+        )
 
     @property
     def schema(self) -> Schema:

@@ -25,6 +25,8 @@ from ..data.containers import column_names as column_names
 from ..data.design import Design
 from ..data.table import Schema, Table, read_numbers, read_table
 from ..kernels import Kernel
+from ..kernels.encoding import EncodedTable
+from ..kernels.table import TableKernel, encode_columns
 from ..solution import Array
 
 # %% ../../nbs/appendix/model/04_inputs.ipynb #83184fd0
@@ -144,15 +146,10 @@ def _as_given(model: BaseEstimator, X: Any, kernel: Kernel, like: Any, training:
     """Return X as the kernel reads it, with scikit-learn's check of its columns."""
     X = collected(X)
     if training:
-        rows = kernel._rows(X, like)
-        schema = getattr(rows, "schema", None)
-        if schema is not None:  # the kernel has read a table
-            _record_columns(model, schema)
-        elif is_frame(X) or rows.ndim == 2:
+        rows = kernel._rows(X)
+        if is_frame(X) or rows.ndim == 2:
             validate_data(model, X if is_frame(X) else rows, skip_check_array=True)
         return rows
-    if hasattr(like, "schema"):
-        return kernel._rows(new_table(model, X, like.schema), like)
     X = _in_named_order(model, X)
     if is_frame(X):
         validate_data(model, X, reset=False, skip_check_array=True)
@@ -161,11 +158,35 @@ def _as_given(model: BaseEstimator, X: Any, kernel: Kernel, like: Any, training:
         validate_data(model, rows, reset=False, skip_check_array=True)
     return rows
 
+# %% ../../nbs/appendix/model/04_inputs.ipynb #55c8334d
+def _table_kernels(kernel: Kernel) -> list[TableKernel]:
+    """Return the table kernels that `kernel` is made of."""
+    if isinstance(kernel, TableKernel):
+        return [kernel]
+    return [found for part in kernel._parts.values() for found in _table_kernels(part)]
 
-def check_inputs(model: BaseEstimator, X: Any, kernel: Kernel, like: Any = None) -> Rows:
+
+def _training_views(model: BaseEstimator, X: Any, kernel: TableKernel, sample_weight: Any) -> Any:
+    """Return the training rows as the table kernel sees them."""
+    if not kernel._is_open or isinstance(X, EncodedTable):
+        rows = kernel._rows(X)
+        _record_columns(model, rows.schema)
+        return rows
+    table = training_table(model, X, kernel.columns, sample_weight)
+    return encode_columns(table, kernel.columns, check_weights(sample_weight, len(table)))
+
+
+def check_inputs(
+    model: BaseEstimator, X: Any, kernel: Kernel, like: Any = None, sample_weight: Any = None
+) -> Rows:
     """Return X as `kernel` takes it. Pass no `like` in `fit`, and the training rows after."""
     refuse_dask(type(model).__name__, X)
     training = like is None
+    if isinstance(like, EncodedTable):
+        X = X if isinstance(X, EncodedTable) else new_table(model, X, like.schema)
+        return kernel._rows(X, like)
+    if training and _table_kernels(kernel):
+        return kernel._rows(_training_views(model, X, _table_kernels(kernel)[0], sample_weight))
     if kernel.takes_vectors and not kernel._pairwise:
         rows = _vectors(model, X, kernel, training)
     else:
