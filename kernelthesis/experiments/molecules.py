@@ -91,7 +91,7 @@ def competitors(bits: Rows, tanimoto: Kernel, sizes: list[int]) -> dict[str, Cho
     return methods
 
 # %% ../../nbs/5_experiments/12_molecules.ipynb #20370632
-# The share of its inputs that a tree may split on: codes are few, and fingerprints thousands of bits.
+# The share of its inputs that a tree may split on. Codes are few, and bits are thousands.
 LONGEST_CODE = 50
 SHARE_OF_CODES = 0.3
 SHARE_OF_BITS = 0.03
