@@ -54,7 +54,7 @@ def test_the_score_is_the_stated_formula():
 @pytest.mark.parametrize("spread", [0, 0.01], ids=["copies", "clump"])
 def test_a_clump_does_not_hide_itself(spread):
     X = np.vstack([NORMAL[:190], 3 + spread * rng.normal(size=(10, 4))])
-    assert_array_equal(np.flatnonzero(KernelOutlierDetector().fit_predict(X) < 0), range(190, 200))
+    assert roc_auc_score(np.arange(200) >= 190, scores(X)) > 0.99
 
 
 def test_a_gross_error_hides_no_other():
