@@ -117,7 +117,9 @@ def selection_split(X: Array, V: Array, weights: Array, denoising: bool) -> Spli
     # With only a few clean rows, new data has those same ones, so none is held out whole.
     by_target = denoising and targets.max() + 1 >= FEWEST_OBSERVATIONS
     split = split_rows(X, key, weights, groups=targets if by_target else None)
-    positions, thinned_weights = thinned(split.weights, MOST_ROWS, np.arange(len(split)))
+    positions, thinned_weights = thinned(
+        split.weights, MOST_ROWS, np.arange(len(split), dtype=float)
+    )
     return replace(split.subset(positions), weights=thinned_weights)
 
 
@@ -153,7 +155,7 @@ def is_clear_gain(gains: Array, judged: Array, split: Split) -> bool:
     """
     counts = judged * split.repeats
     if split.groups is not None:  # then each group is one observation
-        gains = np.bincount(split.groups, gains)
+        gains = np.bincount(split.groups, gains).astype(float)
         counts = np.minimum(np.bincount(split.groups, counts), 1)
     each = gains[counts > 0] / counts[counts > 0]
     mean = gains.sum() / counts.sum()

@@ -181,7 +181,7 @@ class DeepIOKR(DecodingMixin, KernelNetwork):
         outputs = centred_outputs(self.output_kernel_, Y, design.loss, roles)
         design = with_first_resolved(replace(design, loss=outputs.loss), rows, roles)
         self._store(design, fit_network(rows, outputs.V, design, roles), roles, outputs.images)
-        self.intercept_ = outputs.centre
+        self.intercept_ = np.asarray(outputs.centre)
         self.candidates_ = distinct_items(take(items, np.flatnonzero(weights)))
         self._output_names = column_names(y)
         return self

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['MIDDLE', 'WIDEST_RANGE', 'TWO_VALUES', 'OTHER_LEVEL', 'FEATURE_RANGES', 'NARROWEST_RANGE', 'NEIGHBOURS_SHARE',
            'FEWEST_NEIGHBOURS', 'SAME_FEATURES', 'LARGEST_DISTANCE', 'BATCH_ROWS', 'BATCH_MATRICES', 'MOST_CREDIT',
-           'ROUNDING', 'MOST_CONTAMINATION', 'robust_ranges', 'number_units', 'LevelShares', 'feature_distances',
+           'ROUNDING', 'MOST_CONTAMINATION', 'robust_ranges', 'number_units', 'LevelShares', 'view_distances',
            'feature_units', 'with_sizes', 'Reference', 'column_gaps', 'strangeness', 'threshold',
            'KernelOutlierDetector']
 
@@ -79,7 +79,7 @@ NARROWEST_RANGE = (
 )
 
 
-def feature_distances(A: EncodedTable, B: EncodedTable) -> list[Array]:
+def view_distances(A: EncodedTable, B: EncodedTable) -> list[Array]:
     """Return the distances between all rows of A and of B, in each view of features."""
     views = range(A.n_views)[A.feature_views]
     return [np.sqrt(compare_view(A, B, view).squared, dtype=np.float64) for view in views]
@@ -89,7 +89,7 @@ def feature_units(rows: EncodedTable, weights: Array) -> Array:
     """Return the distance that counts as 1, in each view of features."""
     if not rows.features:
         return np.empty(0)
-    means = np.column_stack([D @ weights / weights.sum() for D in feature_distances(rows, rows)])
+    means = np.column_stack([D @ weights / weights.sum() for D in view_distances(rows, rows)])
     ranges = np.maximum(robust_ranges(means, weights), NARROWEST_RANGE * means.mean(axis=0))
     # The views of one column share its weight.
     owners = rows.encoding.owners[rows.feature_views]
@@ -177,7 +177,7 @@ def _view_gaps(reference: Reference, rows: EncodedTable) -> Array:
     numbers = reference.numbers_of(rows)
     known_numbers = reference.numbers_of(reference.rows)
     codes = list(zip(rows.codes.T, reference.rows.codes.T, reference.levels, strict=True))
-    features = feature_distances(rows, reference.rows)
+    features = view_distances(rows, reference.rows)
 
     distances = cdist(numbers, known_numbers, "cityblock")
     for new, known, levels in codes:
