@@ -12,7 +12,6 @@ from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
-from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
 from .._core.checks import check_count, check_weights, refuse_dask
@@ -40,7 +39,7 @@ from kernelthesis.autoencoder.fit import (
 )
 from .selection import choose_design
 from ..features.decoding import Decoder, decode
-from ..features.items import as_items, distinct_items, take
+from ..features.items import Items, as_items, distinct_items, take
 from ..features.maps import FeatureMap
 from ..kernels import Kernel, Linear, as_kernel
 from ..kernels.base import KernelLike
@@ -99,7 +98,7 @@ def _read_task(model: KernelNetwork, X: Any, clean: Any, sample_weight: Any) -> 
     code = LayerSize("n_components", check_count("n_components", model.n_components))
     encoder = [*layer_sizes("encoder_sizes", model.encoder_sizes), code]
     sizes = encoder + layer_sizes("decoder_sizes", model.decoder_sizes)
-    design = model._design(sizes, len(encoder))
+    design = model._design(sizes, len(encoder), read_first=as_kernel)
 
     kernel = row_kernel(model.feature_kernel, X)
     rows = check_inputs(model, X, kernel)
@@ -113,6 +112,13 @@ def _read_task(model: KernelNetwork, X: Any, clean: Any, sample_weight: Any) -> 
     named = (model.encoder_kernel, model.decoder_kernel)
     has_default_kernels = all(isinstance(name, str) and name == "rbf" for name in named)
     return _Task(design, kernel, rows, targets, roles, has_default_kernels)
+
+
+def _candidates(task: _Task, targets: Any, outputs: Outputs) -> Items | None:
+    """Return the distinct training targets as the user gave them, or None for plain vectors."""
+    if outputs.images is None:
+        return None
+    return distinct_items(take(as_items(targets, "X"), np.flatnonzero(task.roles.weights)))
 
 # %% ../../nbs/2_autoencoders/03_estimator.ipynb #aacff229
 WIDE_ROWS = 'Pass feature_kernel="linear", which needs only the inner products between rows'
@@ -218,9 +224,25 @@ def _decoded(model: KernelNetwork, Z: Any, candidates: Any) -> Any:
     names = list(getattr(model, "feature_names_in_", [])) or None
     return decode(replace(decoder, names=names), rebuilt, len(Z), candidates)
 
+# %% ../../nbs/2_autoencoders/03_estimator.ipynb #a49e1a3d
+class _ErrorScores:
+    """scikit-learn's two scores, from the reconstruction error."""
+
+    def reconstruction_error(self, X: Any) -> Array:
+        raise NotImplementedError
+
+    def score_samples(self, X: Any) -> Array:
+        """Return minus `reconstruction_error`, which a `Pipeline` passes on."""
+        return -self.reconstruction_error(X)
+
+    def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
+        """Return minus the mean reconstruction error. It cannot compare two feature kernels."""
+        errors = self.reconstruction_error(X)
+        return -float(np.average(errors, weights=check_weights(sample_weight, len(errors))))
+
 # %% ../../nbs/2_autoencoders/03_estimator.ipynb #8898d6a8
 @estimator
-class KernelAutoencoder(KernelNetwork):
+class KernelAutoencoder(_ErrorScores, KernelNetwork):
     """An autoencoder made of kernel layers, for vectors or for any objects that have a kernel.
 
     Minimises Σ_i f(‖h_L ∘ … ∘ h_1(x_i) − y_i‖) + Σ_l (alpha_l/2)·‖h_l‖², where y_i is x_i less the
@@ -357,10 +379,7 @@ class KernelAutoencoder(KernelNetwork):
         self.mean_ = outputs.centre
         self.init_ = prepared.design.init
         self.held_out_errors_ = prepared.held_out_errors
-        self.candidates_ = None
-        if self.feature_kernel is not None:
-            items = as_items(X if clean is None else clean, "X")
-            self.candidates_ = distinct_items(take(items, np.flatnonzero(task.roles.weights)))
+        self.candidates_ = _candidates(task, X if clean is None else clean, outputs)
         return self
 
     def transform(self, X: Any) -> Array:
@@ -383,17 +402,3 @@ class KernelAutoencoder(KernelNetwork):
         those, use `KernelOutlierDetector`.
         """
         return np.concatenate([_errors(self, *batch) for batch in _encoded(self, X)])
-
-    def score_samples(self, X: Any) -> Array:
-        """Return minus `reconstruction_error`, which a `Pipeline` passes on."""
-        return -self.reconstruction_error(X)
-
-    def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
-        """Return minus the mean reconstruction error. It cannot compare two feature kernels."""
-        errors = self.reconstruction_error(X)
-        return -float(np.average(errors, weights=check_weights(sample_weight, len(errors))))
-
-    def __sklearn_tags__(self) -> Tags:
-        tags = super().__sklearn_tags__()
-        tags.input_tags.sparse = True
-        return tags

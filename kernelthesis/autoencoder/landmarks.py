@@ -23,12 +23,12 @@ from ..losses import RadialLoss, Squared
 from ..solution import Array, Indices, Solution
 from ..solvers.solve import solve_dual
 
-# %% ../../nbs/2_autoencoders/08_landmarks.ipynb #a63ee516
+# %% ../../nbs/2_autoencoders/08_landmarks.ipynb #8ff40038
 # The range of the squared distance to the span, over k(z, z), at which a landmark is dropped.
 FINEST_SPAN = 1e-10  # below this, rounding decides
 COARSEST_SPAN = 1e-3  # above this, dropping one would make P jump visibly
 
-
+# %% ../../nbs/2_autoencoders/08_landmarks.ipynb #a63ee516
 class LandmarkLayer:
     """Fits the last layer on landmarks, each time from the previous answer."""
 

@@ -7,7 +7,7 @@ __all__ = ['WIDE_OUTPUTS', 'centred_outputs', 'DeepIOKR']
 
 # %% ../../nbs/2_autoencoders/07_supervised.ipynb #27299f77
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
@@ -18,7 +18,7 @@ from sklearn.utils.validation import check_is_fitted
 from .._core.checks import check_weights
 from .._core.linalg import batches
 from .._core.rows import Rows
-from .defaults import best_constant
+from .defaults import Design, best_constant
 from kernelthesis.autoencoder.fit import (
     DECODING_COPIES,
     KernelNetwork,
@@ -39,6 +39,7 @@ from kernelthesis.autoencoder.fit import (
 )
 from ..features.decoding import Decoder, DecodingMixin
 from kernelthesis.features.items import (
+    Items,
     as_outputs,
     column_names,
     distinct_items,
@@ -64,6 +65,38 @@ def centred_outputs(kernel: Kernel, Y: Rows, loss: RadialLoss, roles: Roles) -> 
         outputs = image_outputs(kernel, Y, loss, roles)
     centre = best_constant(outputs.loss, outputs.V, roles.weights)
     return replace(outputs, V=outputs.V - centre, centre=centre)
+
+# %% ../../nbs/2_autoencoders/07_supervised.ipynb #12d490dd
+@dataclass(frozen=True)
+class _Task:
+    """The checked arguments of a fit."""
+
+    design: Design
+    kernel: Kernel  # of the outputs
+    rows: Rows
+    items: Items  # the outputs as the user gave them
+    Y: Rows  # and as their kernel takes them
+    roles: Roles
+
+
+def _read_task(model: KernelNetwork, X: Any, y: Any, sample_weight: Any) -> _Task:
+    sizes = layer_sizes("hidden_sizes", model.hidden_sizes)
+    if not sizes:
+        raise ValueError("hidden_sizes is empty; give one size at least, or use IOKR.")
+    design = model._design(sizes, len(sizes), read_first=as_input_kernel)
+
+    kernel = as_kernel(model.output_kernel, "output_kernel")
+    rows = check_inputs(model, X, design.kernels[0])
+    items = as_outputs(kernel, y, "DeepIOKR")
+    Y = kernel_rows(kernel, items)
+    check_lengths(rows, Y)
+
+    weights = check_weights(sample_weight, rows.shape[0])
+    roles = assign_roles(weights, model.landmarks, model.random_state)
+    check_size(roles, sizes, design.loss, images=not isinstance(kernel, Linear))
+    # A precomputed X that is not square is refused when the first layer reads it.
+    is_gram = design.kernels[0]._pairwise and rows.shape[0] == rows.shape[1]
+    return _Task(design, kernel, rows, items, Y, with_split(roles, rows, Y, is_gram))
 
 # %% ../../nbs/2_autoencoders/07_supervised.ipynb #7a7df4e7
 @estimator
@@ -161,28 +194,14 @@ class DeepIOKR(DecodingMixin, KernelNetwork):
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Learn to predict the outputs y from the inputs X. Weight 2 counts a row twice."""
-        sizes = layer_sizes("hidden_sizes", self.hidden_sizes)
-        if not sizes:
-            raise ValueError("hidden_sizes is empty; give one size at least, or use IOKR.")
-        design = self._design(sizes, len(sizes), read_first=as_input_kernel)
-        kernel = as_kernel(self.output_kernel, "output_kernel")
-        rows = check_inputs(self, X, design.kernels[0])
-        items = as_outputs(kernel, y, "DeepIOKR")
-        Y = kernel_rows(kernel, items)
-        check_lengths(rows, Y)
-        weights = check_weights(sample_weight, rows.shape[0])
-        roles = assign_roles(weights, self.landmarks, self.random_state)
-        check_size(roles, sizes, design.loss, images=not isinstance(kernel, Linear))
-
-        # A precomputed X that is not square is refused when the first layer reads it.
-        is_gram = design.kernels[0]._pairwise and rows.shape[0] == rows.shape[1]
-        roles = with_split(roles, rows, Y, is_gram)
-        self.output_kernel_ = kernel.resolve(Y[roles.sample], weights[roles.sample])
-        outputs = centred_outputs(self.output_kernel_, Y, design.loss, roles)
-        design = with_first_resolved(replace(design, loss=outputs.loss), rows, roles)
-        self._store(design, fit_network(rows, outputs.V, design, roles), roles, outputs.images)
+        task = _read_task(self, X, y, sample_weight)
+        roles = task.roles
+        self.output_kernel_ = task.kernel.resolve(task.Y[roles.sample], roles.weights[roles.sample])
+        outputs = centred_outputs(self.output_kernel_, task.Y, task.design.loss, roles)
+        design = with_first_resolved(replace(task.design, loss=outputs.loss), task.rows, roles)
+        self._store(design, fit_network(task.rows, outputs.V, design, roles), roles, outputs.images)
         self.intercept_ = np.asarray(outputs.centre)
-        self.candidates_ = distinct_items(take(items, np.flatnonzero(weights)))
+        self.candidates_ = distinct_items(take(task.items, np.flatnonzero(roles.weights)))
         self._output_names = column_names(y)
         return self
 
@@ -204,7 +223,6 @@ class DeepIOKR(DecodingMixin, KernelNetwork):
         kernels = self.encoder_kernel
         first = kernels[0] if isinstance(kernels, list | tuple) and kernels else kernels
         tags.input_tags.pairwise = isinstance(first, str) and first == "precomputed"
-        tags.input_tags.sparse = True
         tags.target_tags.required = True
         tags.target_tags.multi_output = True
         return tags
