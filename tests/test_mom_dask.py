@@ -96,3 +96,9 @@ def test_the_columns_of_a_shuffled_frame_stay_paired():
     with dask.config.set(scheduler="threads", num_workers=4):
         a, b = median_of_means(frame.shuffle("key", shuffle_method="disk")[["a", "b"]], 11)
     assert a == pytest.approx(-b) and a == pytest.approx(X[:, 0].mean(), rel=0.3)
+
+
+def test_the_values_of_a_dask_series_count_and_not_its_declared_dtype():
+    pd, dd = pytest.importorskip("pandas"), pytest.importorskip("dask.dataframe")
+    clipped = dd.from_pandas(pd.Series([1, 2, 3, 4]), npartitions=2).clip(lower=1.5)
+    assert median_of_means(clipped, n_blocks=1) == pytest.approx(2.625)

@@ -31,12 +31,29 @@ def test_a_long_normal_sample_gets_the_usual_interval():
     assert_allclose(mean_interval(x, random_state=0)[1:], expected, atol=0.15 * stats.sem(x))
 
 
-def test_coverage_against_the_rivals():
+def test_coverage_against_the_peers():
     rng = np.random.default_rng(1)
-    student, bootstrap, ours, *guarded = mean_coverage(rng.lognormal(0, 1.5, 100_000), 25, rng)
+    student, bootstrap, ours, *guarded = mean_coverage(rng.lognormal(-0.5, 1, (25, 500)), rng)
     assert ours["coverage"] >= max(student["coverage"], bootstrap["coverage"])
-    assert ours["width"] < 1.5 * bootstrap["width"]
+    assert ours["width"] < 1.2 * bootstrap["width"]
     assert min(row["coverage"] for row in guarded) >= 92
+
+
+def test_a_tail_without_a_variance_is_covered_on_either_side():
+    # 100 intervals, so the coverage has a standard error of 3 points. The bootstrap-t has 66%.
+    samples = (1 + np.random.default_rng(3).pareto(1.2, (100, 500))) / 6
+    sides = np.resize([1, -1], 100)
+    _, lower, upper = np.transpose(
+        [mean_interval(x, random_state=0) for x in sides[:, None] * samples]
+    )
+    assert np.mean((lower < sides) & (sides < upper)) >= 0.86
+
+
+@pytest.mark.parametrize("draw", ["normal", "exponential", "uniform", "poisson"])
+def test_a_light_tail_is_not_extrapolated(draw):
+    x = getattr(np.random.default_rng(4), draw)(size=500)
+    _, lower, upper = mean_interval(x, random_state=0)
+    assert upper - lower < 1.12 * 2 * 1.96 * stats.sem(x)
 
 
 def test_samples_of_unequal_size_do_not_differ():

@@ -398,3 +398,26 @@ def test_values_under_a_mask_are_never_read(learner):
     for call, *arguments in calls:
         with pytest.raises(ValueError, match="masked"):
             call(*arguments)
+
+
+def test_the_ranker_keeps_the_order_in_every_container():
+    pa, pl = pytest.importorskip("pyarrow"), pytest.importorskip("polars")
+    X, y = grades(60)
+    order = ["low", "medium", "high"]
+    words = pd.Series(pd.Categorical.from_codes(y, order, ordered=True))
+    expected = MoMRanker(n_blocks=1).fit(X, y).coef_
+    enum = pl.Series(words.tolist(), dtype=pl.Enum(order))
+    for given in (pa.array(words), enum, words.to_frame(), [f"{5 * k}" for k in y]):
+        assert MoMRanker(n_blocks=1).fit(X, given).coef_ == pytest.approx(expected)
+
+
+@every_learner
+def test_a_categorical_of_numbers_is_a_category(learner):
+    codes = np.arange(90) % 3
+    y = np.array([0, 1, 0])[codes]
+    frame = pd.DataFrame({"kind": pd.Categorical(codes), "noise": grades(90)[0][:, 0]})
+    model = learner(n_blocks=3, random_state=0).fit(frame, y)
+    new = pd.DataFrame({"noise": 0.0, "kind": pd.Categorical([0, 1, 2])})
+    said = model.transform(new) if learner is MoMMetricLearner else model.predict(new)[:, None]
+    first_to_middle, first_to_last, _ = pdist(said)
+    assert first_to_middle > 0.9 and first_to_last < first_to_middle / 2

@@ -99,14 +99,24 @@ def test_outliers_ten_deviations_out_score_high_on_a_long_table(refit):
     assert_array_equal(model.outliers_, model.outlier_scores_ > 0.9)
 
 
-def test_weights_repeat_rows_and_sampling_weights_have_no_size():
+def test_a_weight_gives_the_fit_of_repeated_rows():
     (X, y, _), counts = linear(90, 2), np.arange(90) % 3
     y[:6] += 30
     weighted, repeated = fit(X, y, counts), fit(X.repeat(counts, 0), y.repeat(counts))
-    for name in ("coef_", "coef_stderr_", "intercept_stderr_", "scale_"):
+    for name in ("coef_", "intercept_", "scale_"):
         assert_allclose(getattr(weighted, name), getattr(repeated, name), rtol=1e-6)
-    small, large = (fit(X, y, size * (counts + 0.37)) for size in (1e-3, 1e3 / 7))
-    assert_allclose(small.coef_stderr_, large.coef_stderr_, rtol=1e-5)
+
+
+@pytest.mark.parametrize("options", [{}, {"n_blocks": 1}])
+def test_only_the_ratios_of_weights_matter(options):
+    X, y, _ = linear(150, 2)
+    weights = np.random.default_rng(1).integers(1000, 9000, size=150)
+    whole = fit(X, y, weights, **options)
+    assert_allclose(whole.coef_stderr_, np.linalg.norm(weights) / weights.sum(), rtol=0.3)
+    for other in (weights + 1e-6, weights * 1e-170, weights * 1e170):
+        model = fit(X, y, other, **options)
+        assert_allclose(model.coef_stderr_, whole.coef_stderr_, rtol=1e-5)
+        assert_allclose(model.predict_interval(X), whole.predict_interval(X), atol=1e-5)
 
 
 def test_outputs_are_fitted_apart_and_summarised_by_name():
@@ -168,6 +178,19 @@ def test_a_kernel_fit_ignores_wrong_targets(options):
     assert model.score(X, np.sin(2 * X[:, 0])) > 0.98 and model.outliers_[:15].all()
     expansion = model.kernel_(X, X[model.support_]) @ model.dual_coef_ + model.intercept_
     assert_allclose(model.predict(X), expansion, atol=1e-6)
+
+
+@pytest.mark.parametrize(("noise", "n_wrong"), [(0, 0), (0.1, 0), (0.1, 30)])
+@pytest.mark.parametrize("sharpness", [4, 40])
+def test_a_kernel_fit_keeps_a_real_peak(sharpness, noise, n_wrong):
+    rng = np.random.default_rng(0)
+    X = rng.uniform(-5, 5, size=(300, 1))
+    peak = 3 * np.exp(-sharpness * X[:, 0] ** 2)
+    y = peak + noise * rng.normal(size=300)
+    y[:n_wrong] += rng.uniform(5, 1000, size=n_wrong)
+    model = fit(X, y, kernel="rbf")
+    assert model.score(X, peak) > 0.97
+    assert model.outliers_[:n_wrong].all() and model.outliers_[n_wrong:].mean() < 0.02
 
 
 @pytest.mark.parametrize("learner", [MoMRegressor, MoMClassifier])

@@ -198,3 +198,46 @@ def test_masked_values_are_refused_and_leave_the_winner():
         with pytest.raises(ValueError, match="masked"):
             search.fit(*data)
     assert search.best_estimator_ is winner
+
+
+class Grouped(Ridge):
+    def fit(self, X, y, sample_weight=None, groups=None):
+        assert np.array_equal(groups, X[:, -1]) and np.array_equal(sample_weight, 1 + groups)
+        self.n_groups_ = len(set(groups))
+        return super().fit(X, y, sample_weight)
+
+
+@pytest.mark.parametrize("cv", [3, GroupKFold(3)])
+def test_metadata_reaches_the_candidates_that_ask(cv):
+    groups = np.arange(120) % 6
+    inputs = np.column_stack([X, groups])
+    metadata = {"groups": groups, "sample_weight": 1 + groups}
+    with sklearn.config_context(enable_metadata_routing=True):
+        asking = Grouped().set_fit_request(groups=True, sample_weight=True)
+        declining = DummyRegressor().set_fit_request(sample_weight=False)
+        search = TournamentSearch([declining, asking], cv=cv, random_state=0)
+        assert search.fit(inputs, Y, **metadata).best_estimator_.n_groups_ == 6
+        options = {"cv": GroupKFold(2), "params": metadata, "error_score": "raise"}
+        search.set_score_request(sample_weight=False)
+        assert cross_val_score(search, inputs, Y, **options).min() > 0.6
+    with pytest.raises(ValueError, match="only metadata routing"):
+        search.fit(inputs, Y, **metadata)
+
+
+def test_a_fitted_search_never_reads_under_a_mask():
+    search = TournamentSearch(REGRESSORS, random_state=0).fit(X, Y)
+    hidden_X, hidden_y = np.ma.masked_greater(X, 2), np.ma.masked_greater(Y, 2)
+    calls = [(search.predict, hidden_X), (search.score, hidden_X, Y), (search.score, X, hidden_y)]
+    calls += [(search.score, X, Y, abs(hidden_y)), (search.fit, X, Y, hidden_y)]
+    for call, *arguments in calls:
+        with pytest.raises(ValueError, match=r"masked|NaN"):
+            call(*arguments)
+
+
+def test_shuffled_indexes_are_refused():
+    pd = pytest.importorskip("pandas")
+    frame, y = pd.DataFrame(X), pd.Series(Y)
+    search = TournamentSearch(REGRESSORS, random_state=0).fit(frame, y)
+    for call in (search.fit, search.score):
+        with pytest.raises(ValueError, match="another order"):
+            call(frame, y.sort_values())

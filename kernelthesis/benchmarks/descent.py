@@ -10,30 +10,31 @@ from collections.abc import Iterator
 from functools import partial
 
 import numpy as np
-from sklearn.linear_model import LinearRegression
 
 from .measure import Measurement, seconds
 from ..experiments.metric import accuracies
-from ..experiments.outliers import coefficient_error, corrupted_regression, regressors
+from ..experiments.outliers import SCENARIOS, corrupted_regression, regressors
 
 # %% ../../nbs/appendix/benchmarks/31_descent.ipynb #debf456c
 def leverage_lines(quick: bool) -> Iterator[Measurement]:
     """Measure `MoMRegressor`'s error and time, and the time of its robust rivals."""
-    shape, n_repeats = ((500, 3), 1) if quick else ((10_000, 20), 5)
+    shape = (500, 3) if quick else (10_000, 20)
+    n_repeats = 1 if quick else 5
     samples = [
-        corrupted_regression(shape, np.random.default_rng(seed), share=0.01)
+        corrupted_regression(shape, SCENARIOS["1% leverage"], np.random.default_rng(seed))
         for seed in range(n_repeats)
     ]
-    oracle = sum(coefficient_error(LinearRegression(), X[k:], y[k:], c) for X, y, c, k in samples)
+    oracle = sum(sample.oracle_error() for sample in samples)
     models = regressors(shape[0], 0, quick)
 
     def duration(name: str) -> float:
-        return seconds(partial(models[name].fit, *samples[0][:2]), n_repeats)
+        return seconds(partial(models[name].fit, samples[0].X, samples[0].y), n_repeats)
 
-    huber, unit = duration("Huber"), "× HuberRegressor's time"
+    huber = duration("Huber")
+    unit = "× HuberRegressor's time"
     fixed, _, default = (name for name in models if name.startswith("MoM"))
     for name, limit in ((fixed, 1.5), (default, 1.2), ("RANSAC", None), ("Theil–Sen", None)):
-        error = sum(coefficient_error(models[name], X, y, c) for X, y, c, _ in samples)
+        error = sum(sample.error(models[name]) for sample in samples)
         work = f"1% leverage points in {shape[0]:,} rows: {name}"
         yield Measurement(work, error / oracle, "× clean least squares' error", at_most=limit)
         yield Measurement(work, duration(name) / huber, unit, at_most=10 if limit else None)
@@ -43,7 +44,8 @@ def wine_lines(quick: bool) -> Iterator[Measurement]:
     """Measure `MoMMetricLearner`'s accuracy against NCA and against clean data."""
     runs = [accuracies("wine", seed) for seed in range(1 if quick else 20)]
     mean = {key: float(np.mean([run[key] for run in runs])) for key in runs[0]}
-    ours, work = mean["MoU, default", "corrupted"], "MoMMetricLearner on corrupted wine"
+    ours = mean["MoU, default", "corrupted"]
+    work = "MoMMetricLearner on corrupted wine"
     yield Measurement(work, ours, "3-NN accuracy")
     yield Measurement(work, ours - mean["NCA", "corrupted"], "accuracy above NCA's", at_least=0)
     lost = mean["plain descent", "clean"] - ours

@@ -25,7 +25,9 @@ def bare_median_of_means(x: Array, n_blocks: int) -> float:
 # %% ../../nbs/appendix/benchmarks/30_means.ipynb #f3b0a23f
 def means(*, quick: bool = False) -> Iterator[Measurement]:
     """Time the median of means and of U-statistics, and weigh a user's pair function."""
-    n_values, n_rows, repeats = (20_000, 500, 1) if quick else (2_000_000, 20_000, 7)
+    n_values = 20_000 if quick else 2_000_000
+    n_rows = 500 if quick else 20_000
+    repeats = 1 if quick else 7
     x = np.random.default_rng(0).standard_t(3, size=n_values)
     bare = seconds(lambda: bare_median_of_means(x, default_n_blocks(n_values)), repeats)
     unit = "× bare numpy median-of-means"

@@ -10,10 +10,9 @@ from collections.abc import Iterator
 from functools import partial
 
 import numpy as np
-from sklearn.linear_model import LinearRegression
 
 from .measure import Measurement, seconds
-from ..experiments.outliers import coefficient_error, corrupted_regression
+from ..experiments.outliers import SCENARIOS, corrupted_regression
 from ..mom.regression import MoMRegressor
 
 # %% ../../nbs/appendix/benchmarks/32_refit.ipynb #2d0fb6e5
@@ -21,16 +20,20 @@ def refit(*, quick: bool = False) -> Iterator[Measurement]:
     """Measure `MoMRegressor`'s time against statsmodels, and its error on 30% of bad rows."""
     from statsmodels.robust.robust_linear_model import RLM
 
-    (n, d), model = (1000, 3) if quick else (100_000, 20), MoMRegressor(random_state=0)
-    rng, repeats = np.random.default_rng(0), 1 if quick else 2
-    X, y, *_ = corrupted_regression((n, d), rng)
-    part, whole = (seconds(partial(model.fit, X[:k], y[:k]), repeats) for k in (n // 4, n))
-    peer = seconds(lambda: RLM(y, np.column_stack([X, np.ones(n)])).fit(), repeats)
+    n = 1000 if quick else 100_000
+    d = 3 if quick else 20
+    repeats = 1 if quick else 2
+    model = MoMRegressor(random_state=0)
+    rng = np.random.default_rng(0)
+    clean = corrupted_regression((n, d), SCENARIOS["clean"], rng)
+    part = seconds(partial(model.fit, clean.X[: n // 4], clean.y[: n // 4]), repeats)
+    whole = seconds(partial(model.fit, clean.X, clean.y), repeats)
+    peer = seconds(lambda: RLM(clean.y, np.column_stack([clean.X, np.ones(n)])).fit(), repeats)
     work = f"MoMRegressor on {n:,} rows of {d} columns"
     yield Measurement(work, whole / peer, "× RLM's time", at_most=2)
     yield Measurement(work, whole / part, "× its time on a quarter of them", at_most=5)
 
-    X, y, coef, bad = corrupted_regression((n // 10, d), rng, share=0.3)
-    oracle = coefficient_error(LinearRegression(), X[bad:], y[bad:], coef)
-    work, unit = f"30% leverage points in {len(y):,} rows", "× clean least squares' error"
-    yield Measurement(work, coefficient_error(model, X, y, coef) / oracle, unit, at_most=2)
+    spoilt = corrupted_regression((n // 10, d), SCENARIOS["30% leverage"], rng)
+    work = f"30% leverage points in {len(spoilt.y):,} rows"
+    unit = "× clean least squares' error"
+    yield Measurement(work, spoilt.error(model) / spoilt.oracle_error(), unit, at_most=2)

@@ -7,21 +7,20 @@ __all__ = ['PairLogistic', 'untied_share', 'concordance', 'weighted_concordance'
 
 # %% ../../nbs/3_median_of_means/12_ranking.ipynb #18a850ea
 from functools import partial
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy.special import expit
 from scipy.stats import kendalltau
-from sklearn.utils import check_consistent_length, column_or_1d
 
-from .._core.checks import check_weights, refuse_dask
-from .._core.linalg import batches
+from .._core.checks import check_weights
 from ..model.estimator import estimator
-from ..model.inputs import check_targets
-from .block_count import MoMEstimator, Problem, learn
+from ..model.inputs import check_lengths
+from .block_count import Problem, learn
+from .learner import MoMEstimator, as_matrix, read_grades
 from .metric_learning import most_pair_blocks, tied_share
-from .whitening import Frame, typical_size
+from .whitening import Frame, Mask, typical_size
 from ..solution import Array, Indices
 
 # %% ../../nbs/3_median_of_means/12_ranking.ipynb #08df4b90
@@ -31,15 +30,19 @@ class PairLogistic(Problem):
     pairwise = True
 
     def __init__(self, frame: Frame, ranks: Indices) -> None:
-        self.frame, self.ranks, self.start = frame, ranks, np.zeros(frame.Z.shape[1])
+        self.frame = frame
+        self.ranks = ranks
+        self.start = np.zeros(frame.Z.shape[1])
 
-    def pairs(self, u: Array, blocks: Indices) -> tuple[Any, Array]:
+    def pairs(self, u: Array, blocks: Indices) -> tuple[Mask, Array]:
         """Return where y_i > y_j, and s_j − s_i, each of shape (m, b, b)."""
-        ranks, scores = self.ranks[blocks], (self.frame.Z @ u)[blocks]
+        ranks = self.ranks[blocks]
+        scores = (self.frame.Z @ u)[blocks]
         return ranks[:, :, None] > ranks[:, None, :], scores[:, None, :] - scores[:, :, None]
 
     def losses(self, u: Array, blocks: Indices) -> Array:
-        (above, deficits), b = self.pairs(u, blocks), blocks.shape[1]
+        b = blocks.shape[1]
+        above, deficits = self.pairs(u, blocks)
         softplus = np.maximum(deficits, 0) + np.log1p(np.exp(-np.abs(deficits)))
         return np.sum(above * softplus, axis=(1, 2)) * 2 / (b * (b - 1))
 
@@ -47,7 +50,8 @@ class PairLogistic(Problem):
         return float(self.frame.penalty @ u**2) / 2
 
     def gradient(self, u: Array, blocks: Indices) -> Array:
-        (above, deficits), (k, b) = self.pairs(u, blocks), blocks.shape
+        k, b = blocks.shape
+        above, deficits = self.pairs(u, blocks)
         w = self.frame.weights[blocks]
         A = above * expit(deficits) * w[:, :, None] * w[:, None, :]
         forces = (A.sum(axis=1) - A.sum(axis=2)).ravel() * 2 / (k * b * (b - 1))
@@ -65,34 +69,36 @@ def untied_share(values: Array) -> float:
 
 def concordance(y: Array, scores: Array) -> float:
     """Return the share of the pairs with different y that `scores` orders correctly."""
-    q_y, q_s = untied_share(y), untied_share(scores)
+    q_y = untied_share(y)
+    q_s = untied_share(scores)
     if not q_y:
         raise ValueError("All values of y are equal, so no pair has an order; give two or more.")
     return (1 + float(kendalltau(y, scores).statistic * np.sqrt(q_s / q_y))) / 2 if q_s else 0.5
 
-
+# %% ../../nbs/3_median_of_means/12_ranking.ipynb #15934813
 def weighted_concordance(y: Array, scores: Array, weights: Array) -> float:
-    """Return the same share with weighted pairs, by visiting them all."""
-    right = total = 0.0
-    for rows in batches(len(y), 4 * len(y)):
-        pairs = (y[rows, None] > y) * weights[rows, None] * weights
-        right += (pairs * np.heaviside(scores[rows, None] - scores, 0.5)).sum()
-        total += pairs.sum()
+    """Return the concordance when a pair counts for the product of its rows' weights."""
+    n = len(y)
+    ranks = np.unique_inverse(y).inverse_indices
+    places = np.unique_inverse(scores).inverse_indices
+    weights = weights / weights.max()
+    right = 0.0
+    total = 0.0
+    for bit in range(int(ranks.max()).bit_length()):
+        keys = (ranks >> (bit + 1)) * n + places
+        order = np.argsort(keys)
+        has_one = (ranks[order] >> bit) % 2 == 1
+        lower = order[~has_one]
+        upper = order[has_one]
+        running = np.append(0, np.cumsum(weights[lower]))
+        first_keys = keys[upper] - places[upper]  # of the rows with the same higher bits
+        edges = [first_keys, keys[upper], keys[upper] + 1, first_keys + n]
+        start, beaten, reached, end = running[np.searchsorted(keys[lower], edges)]
+        right += weights[upper] @ ((beaten + reached) / 2 - start)
+        total += weights[upper] @ (end - start)
     if not total:
         raise ValueError("All rows of positive weight have the same y, so no pair has an order.")
-    return right / total
-
-# %% ../../nbs/3_median_of_means/12_ranking.ipynb #c31bd1fb
-def _grades(y: Any, who: str) -> Array:
-    """Return an ordered categorical as positions in its order, and numbers as they are."""
-    refuse_dask(who, y)
-    if getattr(getattr(y, "dtype", None), "ordered", False):
-        y = np.ma.masked_less(y.dtype.categories.get_indexer(y), 0)
-    elif any(isinstance(label, str) for label in np.asarray(y).flat[:1]):
-        raise ValueError(
-            "y holds text, which has no order; give numbers or an ordered categorical."
-        )
-    return column_or_1d(check_targets(y, who), warn=True)
+    return float(right / total)
 
 # %% ../../nbs/3_median_of_means/12_ranking.ipynb #5dcbc8ad
 @estimator
@@ -109,7 +115,7 @@ class MoMRanker(MoMEstimator):
     ----------
     n_blocks : int or None, default None
         The number of blocks, which survive fewer than `n_blocks / 2` corrupted rows. None counts
-        the gross outliers under a pilot fit and takes three blocks for each, plus up to 11. It
+        the far outliers under a pilot fit and takes three blocks for each, plus up to 11. It
         keeps blocks to about 32 rows, but large enough to hold pairs with different `y`.
     alpha : float or None, default None
         The ridge penalty. None is a penalty of 1 on robustly standardised features, which does not
@@ -127,9 +133,9 @@ class MoMRanker(MoMEstimator):
     Attributes
     ----------
     coef_ : ndarray of shape (n_features,)
-        The coefficients, in the units of the data.
+        The coefficients, in the units of the data. A category has one for each sorted level.
     outlier_scores_ : ndarray of shape (n_samples,)
-        From 0 to 1, rising with the row's loss: above 0.9 for a gross outlier, and 0 with one
+        From 0 to 1, rising with the row's loss: above 0.9 for an outlier, and 0 with one
         block. If the fit warns of too many outliers, they are those that it warns of.
     n_blocks_ : int
         The number of blocks used.
@@ -149,6 +155,7 @@ class MoMRanker(MoMEstimator):
     """
 
     _pairwise = True
+    _curvature = 0.1  # of the logistic loss, on average over the pairs of a good ranking
 
     def __init__(
         self,
@@ -157,7 +164,7 @@ class MoMRanker(MoMEstimator):
         alpha: float | None = None,
         tol: float = 1e-6,
         max_iter: int = 10_000,
-        random_state: Any = None,
+        random_state: int | np.random.Generator | None = None,
         verbose: bool = False,
     ) -> None:
         self.n_blocks = n_blocks
@@ -169,12 +176,12 @@ class MoMRanker(MoMEstimator):
 
     def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
         """Fit to `X`, of shape (n, n_features), and `y`, of shape (n,), where larger is better."""
-        targets = _grades(y, type(self).__name__)
-        rows, _ = self._training_rows(X, targets)
+        settings = self._settings()
+        targets = read_grades(y, type(self).__name__)
+        matrix = as_matrix(self._training_rows(X, targets))
         _, ranks, sizes = np.unique(targets, return_inverse=True, return_counts=True)
         most = most_pair_blocks(sizes, 1 - tied_share(sizes)) if len(sizes) > 1 else 1
-        make = partial(PairLogistic, ranks=ranks)
-        learnt = learn(self, rows, make, most, alpha=self._alpha(), curvature=0.1)
+        learnt = learn(matrix, partial(PairLogistic, ranks=ranks), most, settings)
         self._store(learnt)
         self.coef_ = learnt.problem.frame.basis @ learnt.u
         return self
@@ -189,8 +196,8 @@ class MoMRanker(MoMEstimator):
         With `sample_weight`, a pair counts for the product of its rows' weights.
         """
         scores = self.predict(X)
-        targets = _grades(y, "score")
-        check_consistent_length(scores, targets)
+        targets = read_grades(y, "score")
+        check_lengths(scores, targets)
         if sample_weight is None:
             return concordance(targets, scores)
         return weighted_concordance(targets, scores, check_weights(sample_weight, len(scores)))
