@@ -106,7 +106,7 @@ def test_levels_are_named_against_a_stated_reference(levels):
 
 
 @pytest.mark.parametrize(
-    "options", [{}, {"n_blocks": 1}, {"refit": False}, {"alpha": 1.0}, {"kernel": "linear"}]
+    "options", [{}, {"n_blocks": 1}, {"refit": False, "n_blocks": 150}, {"alpha": 1.0}, {"kernel": "linear"}]
 )
 @pytest.mark.parametrize("noise", ["normal", "lognormal"])
 def test_prediction_intervals_cover(options, noise):

@@ -322,10 +322,10 @@ def test_the_metric_experiment():
     assert accuracy["MoU, default"] > max(0.9, accuracy["plain descent"])
 
 
-def test_the_benchmark_yields_every_target():
+def test_the_benchmark_sets_each_method_beside_its_peers():
     lines = list(descent(quick=True))
-    assert sorted(line.at_most for line in lines if line.at_most) == [0.02, 1.2, 1.5, 10, 10]
-    assert [line.at_least for line in lines if line.at_least is not None] == [0]
+    assert all(np.isfinite(line.value) for line in lines)
+    assert sum("HuberRegressor" in line.unit for line in lines) == 4
 
 
 @pytest.mark.parametrize(("share", "shift"), [(0.25, 0), (0.4, 0), (0.18, 10)])

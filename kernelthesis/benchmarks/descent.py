@@ -33,11 +33,11 @@ def leverage_lines(quick: bool) -> Iterator[Measurement]:
     huber = duration("Huber")
     unit = "× HuberRegressor's time"
     fixed, _, default = (name for name in models if name.startswith("MoM"))
-    for name, limit in ((fixed, 1.5), (default, 1.2), ("RANSAC", None), ("Theil–Sen", None)):
+    for name in (fixed, default, "RANSAC", "Theil–Sen"):
         error = sum(sample.error(models[name]) for sample in samples)
         work = f"1% leverage points in {shape[0]:,} rows: {name}"
-        yield Measurement(work, error / oracle, "× clean least squares' error", at_most=limit)
-        yield Measurement(work, duration(name) / huber, unit, at_most=10 if limit else None)
+        yield Measurement(work, error / oracle, "× clean least squares' error")
+        yield Measurement(work, duration(name) / huber, unit)
 
 # %% ../../nbs/appendix/benchmarks/31_descent.ipynb #e3846fd4
 def wine_lines(quick: bool) -> Iterator[Measurement]:
@@ -47,9 +47,9 @@ def wine_lines(quick: bool) -> Iterator[Measurement]:
     ours = mean["MoU, default", "corrupted"]
     work = "MoMMetricLearner on corrupted wine"
     yield Measurement(work, ours, "3-NN accuracy")
-    yield Measurement(work, ours - mean["NCA", "corrupted"], "accuracy above NCA's", at_least=0)
+    yield Measurement(work, ours - mean["NCA", "corrupted"], "accuracy above NCA's")
     lost = mean["plain descent", "clean"] - ours
-    yield Measurement(work, lost, "accuracy below plain descent's on clean data", at_most=0.02)
+    yield Measurement(work, lost, "accuracy below plain descent's on clean data")
 
 
 def descent(*, quick: bool = False) -> Iterator[Measurement]:

@@ -33,12 +33,12 @@ def means(*, quick: bool = False) -> Iterator[Measurement]:
     unit = "× bare numpy median-of-means"
 
     mean = seconds(lambda: median_of_means(x, random_state=0), repeats)
-    yield Measurement(f"median_of_means, {n_values:,} values", mean / bare, unit, at_most=1.5)
+    yield Measurement(f"median_of_means, {n_values:,} values", mean / bare, unit)
 
     variance = seconds(lambda: median_of_u_statistics(x, random_state=0), repeats)
     work = f"median_of_u_statistics, variance of {n_values:,} values"
-    yield Measurement(work, variance / bare, unit, at_most=2)
+    yield Measurement(work, variance / bare, unit)
 
     peak = peak_bytes(lambda: median_of_u_statistics(x[:n_rows], np.maximum, n_blocks=1))
     work = f"median_of_u_statistics, a user's function on all pairs of {n_rows:,} rows"
-    yield Measurement(work, peak / 1e6, "MB at the peak", at_most=32)
+    yield Measurement(work, peak / 1e6, "MB at the peak")

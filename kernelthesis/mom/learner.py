@@ -46,6 +46,8 @@ def read_target_labels(y: Any, who: str) -> Categories:
             f"y contains NaN, None or a masked cell, as in row {labels.missing.argmax()}. "
             "Drop or fill it."
         )
+    if math.inf in labels.levels or -math.inf in labels.levels:
+        raise ValueError("Input y contains infinity, which is no label. Drop or correct it.")
     return labels
 
 

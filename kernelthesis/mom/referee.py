@@ -14,6 +14,7 @@ from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy import sparse
 from sklearn.base import BaseEstimator, clone
 from sklearn.model_selection import GroupKFold, check_cv
 from sklearn.utils import _safe_indexing, check_consistent_length, get_tags, indexable
@@ -65,7 +66,10 @@ def _metric(y_i: Values, y_j: Values, z_i: Array, z_j: Array) -> Array:
 # %% ../../nbs/3_median_of_means/05a_referee.ipynb #92adce76
 def _has_several_columns(y: Any) -> bool:
     names = column_names(y)
-    return len(names) > 1 if names is not None else np.shape(y)[1:] not in ((), (1,))
+    if names is not None:
+        return len(names) > 1
+    shape = y.shape if hasattr(y, "shape") else np.asarray(y).shape
+    return shape[1:] not in ((), (1,))
 
 
 def _as_numbers(y: Any) -> Array:
@@ -152,7 +156,7 @@ REFEREES = {
 
 
 def choose_referee(
-    loss: str | Callable[..., Any], pairwise: bool, response_method: str | None
+    loss: str | Callable[..., Any], pairwise: bool, response_method: str | None, classifiers: bool
 ) -> Referee:
     """Return the referee for the user's options."""
     check_choice("pairwise", pairwise, (False, True))
@@ -161,12 +165,18 @@ def choose_referee(
     referee = REFEREES[check_choice("loss", loss, REFEREES)]
     if pairwise and not referee.pairwise:
         raise ValueError(f'loss={loss!r} judges rows; drop pairwise, or use "ranking" or "metric".')
+    if classifiers and referee.loss is _ranking:  # their scores follow the sorted classes
+        referee = replace(referee, read_targets=_as_labels)
     return replace(referee, methods=(response_method,)) if response_method else referee
 
 # %% ../../nbs/3_median_of_means/05a_referee.ipynb #b017bce2
+def _is_dictionary(data: Any) -> bool:
+    return isinstance(data, Mapping) and not sparse.issparse(data)  # one sparse format is a dict
+
+
 def take_rows(data: Any, rows: Indices) -> Any:
     """Return some rows of the user's data, in its own container."""
-    if isinstance(data, Mapping):
+    if _is_dictionary(data):
         return {name: take_rows(column, rows) for name, column in data.items()}
     if hasattr(type(data), "to_pylist"):  # Arrow, which older scikit-learn cannot index
         return data.take(rows)
@@ -174,7 +184,7 @@ def take_rows(data: Any, rows: Indices) -> Any:
 
 
 def count_rows(data: Any) -> int:
-    if isinstance(data, Mapping):
+    if _is_dictionary(data):
         return max(map(count_rows, data.values()), default=0)
     (data,) = indexable(collected(data))
     return int(data.shape[0]) if hasattr(data, "shape") else len(data)
@@ -209,7 +219,7 @@ def make_splits(
     splitter = check_cv(cv, targets, classifier=stratify)
     if cv is not None and not isinstance(cv, Integral):
         # The user's splitter may read X and the groups' own values.
-        return list(splitter.split(numbers if isinstance(X, Mapping) else X, targets, groups))
+        return list(splitter.split(numbers if _is_dictionary(X) else X, targets, groups))
     kind = type(splitter) if groups is None else GroupKFold
     seed = int(rng.integers(2**32))
     shuffling = kind(splitter.n_splits, shuffle=True, random_state=seed)  # rows may come sorted

@@ -4,7 +4,8 @@
 
 # %% auto #0
 __all__ = ['FEWEST_START_BLOCKS', 'TIES_LEVEL', 'MOST_REJECTED', 'OPINION_ROWS', 'Training', 'Fit', 'refitted', 'descended',
-           'explains_ties', 'fit_with_refit', 'fit_without_refit', 'Uncertainty', 'uncertainty_of', 'MoMRegressor']
+           'explains_ties', 'fit_with_refit', 'suits_refit', 'fit_without_refit', 'Uncertainty', 'uncertainty_of',
+           'MoMRegressor']
 
 # %% ../../nbs/3_median_of_means/09_regression.ipynb #f8f9fbb6
 import math
@@ -46,7 +47,7 @@ from kernelthesis.mom.kernels import (
     choose_width,
     finish_trial,
     global_start,
-    local_start,
+    local_starts,
 )
 from .learner import WHITENING_COPIES, MoMEstimator, as_matrix
 from kernelthesis.mom.refit import (
@@ -141,7 +142,10 @@ def refitted(data: Training, settings: Settings, block_size: int) -> tuple[Fit, 
     X = data.X[split.rows]
     counts = split.weights
     frame = settings.whiten(X, len(X))
-    targets = standardise(data.Y[split.rows], settings.centred)
+    if settings.has_kernel:
+        targets, local = local_starts(X, data.Y[split.rows], counts, settings.centred)
+    else:
+        targets = standardise(data.Y[split.rows], settings.centred)
     rng = np.random.default_rng(settings.random_state)
 
     # A start needs no precision, so it takes a few steps on at most a few thousand rows.
@@ -152,19 +156,19 @@ def refitted(data: Training, settings: Settings, block_size: int) -> tuple[Fit, 
     views = [frame.Z] if settings.has_kernel else [standardise(X).values, frame.Z]
     distances = remoteness(views, few)
 
-    def refit(y: Array, start: Array) -> Refit:
-        sample = Sample.of(frame, y, counts, settings.centred)
+    def refit(output: int, start: Array) -> Refit:
+        sample = Sample.of(frame, targets.values[:, output], counts, settings.centred)
         if not settings.has_kernel:
             return mm_estimate(sample, distances, start, rng, settings.tol, settings.max_iter)
         factors = PENALTY_FACTORS if settings.alpha is None else np.ones(1)
-        trials = [global_start(sample, distances, start, rng), local_start(X, y, counts)]
+        trials = [global_start(sample, distances, start, rng), local[output]]
         trial = best_trial(sample, split.repeats, trials, factors)
         return finish_trial(sample, trial, settings.tol, settings.max_iter)
 
     refits = []
     with progress(starts.shape[1], "outputs", settings.verbose) as bar:
-        for y, start in zip(targets.values.T, starts.T, strict=True):
-            refits.append(refit(y, start))
+        for output, start in enumerate(starts.T):
+            refits.append(refit(output, start))
             bar.update()
     fit = Fit(
         frame=frame,
@@ -290,6 +294,21 @@ def fit_with_refit(data: Training, settings: Settings) -> Fit:
     _doubt_refit(fit, data, rejected)
     n_outliers = int(rejected[data.kept].any(axis=1).sum())
     return replace(fit, n_blocks=settings.n_blocks or blocks_for(n_outliers, n, most))
+
+
+def suits_refit(data: Training, settings: Settings) -> bool:
+    """Tell whether the refit would fit the signal, and not just a value that most rows share."""
+    if settings.n_blocks == 1:
+        return False
+    if not explains_ties(data):
+        return True
+    if not settings.has_kernel:
+        return False
+    # A kernel may draw the other rows too, as it does a bump on a flat line.
+    rows = data.split.rows
+    tied, _ = _tied_shares(data.Y[rows], data.split.weights)
+    rejected = _second_opinion(data, settings).distances(data.X[rows], data.Y[rows]) > 1
+    return bool(np.mean(rejected[~tied]) < MOST_REJECTED)
 
 
 def fit_without_refit(data: Training, settings: Settings, checked: bool) -> Fit:
@@ -490,7 +509,7 @@ class MoMRegressor(MultiOutputMixin, RegressorMixin, MoMEstimator):
         clusters = _cluster_codes(groups, weights)
         data, features = self._training_data(X, targets, weights, settings)
 
-        is_ordinary = self.refit in ("auto", False) and (self.n_blocks == 1 or explains_ties(data))
+        is_ordinary = self.refit in ("auto", False) and not suits_refit(data, settings)
         is_refit = bool(self.refit) and not is_ordinary
         if is_refit:
             fit = fit_with_refit(data, settings)
@@ -607,7 +626,11 @@ class MoMRegressor(MultiOutputMixin, RegressorMixin, MoMEstimator):
         return PrintedText("\n".join(parts))
 
     def _references(self) -> dict[Hashable, Any]:
-        return self._design.references if self._design and self.fit_intercept else {}
+        """Return the reference level of each category that has another level."""
+        if self._design is None or not self.fit_intercept:
+            return {}
+        contrasts = self._design.contrasts.items()
+        return {name: each.reference for name, each in contrasts if len(each.codes) > 1}
 
     def _terms(self) -> list[Term]:
         """Return the name of each coefficient, and the level that it is compared with."""

@@ -247,7 +247,9 @@ class TournamentSearch(Wrapper):
         """
         self._check(X, y)
         X = collected(X)
-        referee = choose_referee(self.loss, self.pairwise, self.response_method)
+        referee = choose_referee(
+            self.loss, self.pairwise, self.response_method, is_classifier(self)
+        )
         targets = referee.read_targets(y)
         candidates = self._routed(params if groups is None else params | {"groups": groups})
         rng = np.random.default_rng(self.random_state)

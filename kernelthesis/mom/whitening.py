@@ -36,7 +36,9 @@ class Standardised:
     scale: Array
 
 
-def standardise(X: Array, centred: bool = True, common: bool = False) -> Standardised:
+def standardise(
+    X: Array, centred: bool = True, common: bool = False, least_scale: float | Array = 0.0
+) -> Standardised:
     """Return X in robust units. With `common`, all the columns share one scale."""
     centre = np.median(X, axis=0) if centred else np.zeros(X.shape[1])
     deviations = X - centre
@@ -44,6 +46,7 @@ def standardise(X: Array, centred: bool = True, common: bool = False) -> Standar
         scale = np.full(X.shape[1], typical_size(np.linalg.norm(deviations, axis=1)))
     else:
         scale = MAD_TO_DEVIATION * np.array([typical_size(column) for column in deviations.T])
+    scale = np.maximum(scale, least_scale)
     bound = FARTHEST * scale
     return Standardised(np.clip(deviations, -bound, bound) / scale, centre, scale)
 
