@@ -445,8 +445,8 @@ def functional_reference(
     objective = s @ costs + alpha / 2 * cp.sum_squares(theta)
     return minimise(objective, [h == F @ theta, sizes <= t], tol=1e-8), fitted.value
 
-# %% ../nbs/3_median_of_means/09_regression.ipynb #aa1a3cd1
-def least_squares_reference(X: Array, Y: Array, alpha: Any) -> tuple[float, Array, Array]:
+# %% ../nbs/3_median_of_means/08b_squares.ipynb #0085f1ac
+def least_squares_reference(X: Array, Y: Array, alpha: float | Array) -> tuple[float, Array, Array]:
     """Solve `MoMRegressor`'s problem for one block, with Y of shape (n, n_outputs).
 
     `alpha` is a number, or one per feature. Returns the optimal mean risk, the coefficients, of
@@ -460,14 +460,15 @@ def least_squares_reference(X: Array, Y: Array, alpha: Any) -> tuple[float, Arra
     (array([[2.]]), array([1.]))
     """
     n, d = X.shape
-    beta, c = cp.Variable((d, Y.shape[1])), cp.Variable((1, Y.shape[1]))
+    beta = cp.Variable((d, Y.shape[1]))
+    c = cp.Variable((1, Y.shape[1]))
     loss = cp.sum_squares(X @ beta + np.ones((n, 1)) @ c - Y)
     penalty = cp.sum_squares(np.diag(np.sqrt(alpha * np.ones(d))) @ beta)
     value = minimise((loss + penalty) / (2 * n))
     return value, np.asarray(beta.value).T, np.asarray(c.value)[0]
 
 # %% ../nbs/3_median_of_means/10_classification.ipynb #f9e70f06
-def logistic_reference(X: Array, y: Any, alpha: Any) -> tuple[float, Array]:
+def logistic_reference(X: Array, y: Any, alpha: float | Array) -> tuple[float, Array]:
     """Solve `MoMClassifier`'s problem for one block, with labels 0, 1, ...
 
     `alpha` is a number, or one per feature. Returns the optimal mean risk, and the probabilities
@@ -478,9 +479,11 @@ def logistic_reference(X: Array, y: Any, alpha: Any) -> tuple[float, Array]:
     >>> logistic_reference(np.ones((4, 1)), [0, 1, 1, 1], 1.0)[1][0].round(2)
     array([0.25, 0.75])
     """
-    (n, d), n_classes = X.shape, max(y) + 1
+    n, d = X.shape
+    n_classes = max(y) + 1
     n_scores = 1 if n_classes == 2 else n_classes
-    beta, c = cp.Variable((d, n_scores)), cp.Variable((1, n_scores))
+    beta = cp.Variable((d, n_scores))
+    c = cp.Variable((1, n_scores))
     scores = X @ beta + np.ones((n, 1)) @ c
     if n_classes == 2:
         scores = cp.hstack([np.zeros((n, 1)), scores])
@@ -491,7 +494,7 @@ def logistic_reference(X: Array, y: Any, alpha: Any) -> tuple[float, Array]:
     return value, odds / odds.sum(axis=1, keepdims=True)
 
 # %% ../nbs/3_median_of_means/11_metric_learning.ipynb #76677ad5
-def metric_reference(X: Array, y: Any, alpha: Any) -> tuple[float, Array]:
+def metric_reference(X: Array, y: Any, alpha: float | Array) -> tuple[float, Array]:
     """Solve `MoMMetricLearner`'s problem for one block.
 
     `alpha` is a number, or one per feature. Returns the optimal mean risk and the matrix M.
@@ -510,7 +513,7 @@ def metric_reference(X: Array, y: Any, alpha: Any) -> tuple[float, Array]:
     return value, np.asarray(M.value)
 
 # %% ../nbs/3_median_of_means/12_ranking.ipynb #aabe5602
-def ranking_reference(X: Array, y: Array, alpha: Any) -> tuple[float, Array]:
+def ranking_reference(X: Array, y: Array, alpha: float | Array) -> tuple[float, Array]:
     """Solve `MoMRanker`'s problem for one block.
 
     `alpha` is a number, or one per feature. Returns the optimal mean risk and the coefficients.

@@ -98,15 +98,18 @@ def test_levels_are_named_against_a_stated_reference(levels):
     table = pd.DataFrame(model.coefficients())
     assert table["term"].tolist() == ["intercept", "dose", *(f"kind={k}" for k in levels[1:])]
     assert table["reference"].fillna("").tolist() == ["", "", *[str(levels[0])] * 2]
-    assert np.all((table["lower"] - 0.02 < [5, 1, 15, -5]) & (table["upper"] + 0.02 > [5, 1, 15, -5]))
+    assert np.all(
+        (table["lower"] - 0.02 < [5, 1, 15, -5]) & (table["upper"] + 0.02 > [5, 1, 15, -5])
+    )
     assert f"Reference levels: kind={levels[0]}." in model.summary()
-    assert model.score(frame[["kind", "dose"]].assign(extra=1), y) > 0.999
+    assert model.score(frame[["kind", "constant", "dose"]].assign(extra=1), y) > 0.999
     assert MoMRegressor(fit_intercept=False).fit(frame, y).score(frame, y) > 0.999
     assert plot_outlier_map(model, frame, y).lines
 
 
 @pytest.mark.parametrize(
-    "options", [{}, {"n_blocks": 1}, {"refit": False, "n_blocks": 150}, {"alpha": 1.0}, {"kernel": "linear"}]
+    "options",
+    [{}, {"n_blocks": 1}, {"refit": False, "n_blocks": 150}, {"alpha": 1.0}, {"kernel": "linear"}],
 )
 @pytest.mark.parametrize("noise", ["normal", "lognormal"])
 def test_prediction_intervals_cover(options, noise):

@@ -235,7 +235,7 @@ def explains_ties(data: Training) -> bool:
         centred = roots * (tied[:, output] - share)
         coef, _, rank, _ = np.linalg.lstsq(Z, centred, rcond=_RANK_TOLERANCE)
         r_squared = np.sum((Z @ coef) ** 2) / (share * (1 - share))
-        is_testable = 1 < rank < len(data.kept)
+        is_testable = 1 < rank < len(rows)
         if is_testable and n_effective * r_squared > stats.chi2.isf(TIES_LEVEL, rank - 1):
             return True
     return False
