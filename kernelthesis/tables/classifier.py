@@ -15,11 +15,12 @@ from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
-from .._core.checks import check_choice, refuse_dask
+from .._core.checks import check_choice, is_dask, refuse_dask
 from ..data.columns import Mask
 from ..model.estimator import estimator
 from ..selection.conformal import check_coverage
 from ..solution import Array, Indices
+from . import on_dask
 from .classification import Classification, fit_classification, read_classes
 from .options import Options, landmark_indices, table_tags
 from .training import read_training
@@ -32,7 +33,10 @@ class _Classifier(ClassifierMixin, BaseEstimator):
         Rows that share a value of `groups` are held out together. Probabilities and sets are then
         those for a new group.
         """
-        refuse_dask(type(self).__name__, X, y, sample_weight, groups)
+        if is_dask(X):
+            on_dask.fit_classifier(self, X, y, sample_weight, groups)
+            return self
+        refuse_dask(f"{type(self).__name__} with X in memory", y, sample_weight, groups)
         robust = check_choice("robust", self.robust, (False, True))
         options = Options.of(self)
         labels = read_classes(y, sample_weight, type(self).__name__)
@@ -44,16 +48,21 @@ class _Classifier(ClassifierMixin, BaseEstimator):
         place = training.split.place
         self.classes_ = labels.classes
         self.outlier_scores_ = np.where(place >= 0, 1 - self._fit.held_out[place], np.nan)
+        self.sample_indices_ = None
         self.dual_gap_ = self._fit.stack.gap
         self.landmark_indices_ = landmark_indices(plan, training)
         return self
 
     def predict_proba(self, X: Any) -> Array:
         """Return the probability of each class of `classes_`. None is exactly 0 or 1."""
+        if is_dask(X):
+            return on_dask.predict_probabilities(self, X)
         return self._fitted.predict_proba(self._fit.read(self, X), self.n_jobs)
 
     def predict(self, X: Any) -> NDArray[Any]:
         """Return the most probable class of each row."""
+        if is_dask(X):
+            return on_dask.predict_classes(self, X)
         best = self.predict_proba(X).argmax(axis=1)
         return self.classes_[best]
 
@@ -63,8 +72,16 @@ class _Classifier(ClassifierMixin, BaseEstimator):
         On average over rows like the training rows, the sets hold the true class at least at the
         rate `coverage`. No set is empty.
         """
+        if is_dask(X):
+            return on_dask.predict_sets(self, X, coverage)
         coverage = check_coverage(coverage)
         return self._fitted.predict_set(self._fit.read(self, X), coverage, self.n_jobs)
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """Return the weighted share of the rows whose class is predicted."""
+        if is_dask(X):
+            return on_dask.score_classifier(self, X, y, sample_weight)
+        return float(super().score(X, y, sample_weight))
 
     @property
     def _fitted(self) -> Classification:
@@ -105,6 +122,9 @@ class AutoKernelClassifier(_Classifier):
         is NaN in a row of weight 0.
     dual_gap_ : float
     landmark_indices_ : ndarray or None
+    sample_indices_ : ndarray or None
+        After a fit to a Dask frame, the sampled rows on which the kernel was learned. The
+        attributes with an entry for each row then describe these, and predictions are lazy.
 
     Examples
     --------

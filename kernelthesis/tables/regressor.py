@@ -14,12 +14,13 @@ from sklearn.base import BaseEstimator, RegressorMixin
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
-from .._core.checks import check_choice, refuse_dask
+from .._core.checks import check_choice, is_dask, refuse_dask
 from ..data.columns import Mask
 from ..model.estimator import estimator
 from ..model.inputs import check_targets, column_names, observed_weights, r2
 from ..selection.conformal import check_coverage
 from ..solution import Array, Indices
+from . import on_dask
 from .options import Options, landmark_indices, table_tags
 from .regression import Regression, fit_regression
 from .training import read_training
@@ -32,7 +33,10 @@ class _Regressor(RegressorMixin, BaseEstimator):
         Rows that share a value of `groups`, such as the visits of one patient, are held out
         together. Predictions and intervals are then those for a new group.
         """
-        refuse_dask(type(self).__name__, X, y, sample_weight, groups)
+        if is_dask(X):
+            on_dask.fit_regressor(self, X, y, sample_weight, groups)
+            return self
+        refuse_dask(f"{type(self).__name__} with X in memory", y, sample_weight, groups)
         robust = check_choice("robust", self.robust, (False, "auto", True))
         options = Options.of(self)
         self._output_names = column_names(y)
@@ -47,12 +51,15 @@ class _Regressor(RegressorMixin, BaseEstimator):
         held_out = self._fit.held_out[place]
         held_out[place < 0] = self._fit.predict(unused, self.n_jobs)
         self.loo_predictions_ = held_out.reshape(y.shape)
+        self.sample_indices_ = None
         self.dual_gap_ = self._fit.stack.gap
         self.landmark_indices_ = landmark_indices(plan, training)
         return self
 
     def predict(self, X: Any) -> Array:
         """Return the predictions, shaped like the training outputs."""
+        if is_dask(X):
+            return on_dask.predict_numbers(self, X)
         rows = self._fitted.read(self, X)
         return self._shaped(self._fit.predict(rows, self.n_jobs))
 
@@ -63,12 +70,16 @@ class _Regressor(RegressorMixin, BaseEstimator):
         or a later date is calibrated on rows that were held out in the same way. No interval can
         foresee a change of a kind that the training rows never showed.
         """
+        if is_dask(X):
+            return on_dask.predict_bounds(self, X, coverage)
         rows = self._fitted.read(self, X)
         lower, upper = self._fit.predict_interval(rows, check_coverage(coverage), self.n_jobs)
         return self._shaped(lower), self._shaped(upper)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """Return R², averaged over the outputs. A frame's columns are matched by name."""
+        if is_dask(X):
+            return on_dask.score_regressor(self, X, y, sample_weight)
         return r2(self, self.predict(X), y, sample_weight)
 
     @property
@@ -127,6 +138,9 @@ class AutoKernelRegressor(_Regressor):
     dual_gap_ : float
         The largest relative duality gap among the final fits.
     landmark_indices_ : ndarray or None
+    sample_indices_ : ndarray or None
+        After a fit to a Dask frame, the sampled rows on which the kernel was learned. The
+        attributes with an entry for each row then describe these, and predictions are lazy.
 
     Examples
     --------
