@@ -92,6 +92,13 @@ def test_a_wrong_cell_is_flagged_and_named(column, cell):
     assert_allclose(reasons.sum(axis=1), detector.outlier_scores_, atol=1e-6)
 
 
+def test_large_curves_are_found_beside_a_column_of_random_sets():
+    local = np.random.default_rng(1)
+    curves = local.normal(size=(200, 20)).cumsum(axis=1) * np.repeat([1, 4], [190, 10])[:, None]
+    table = {"curve": list(curves), "tags": [set(local.choice(8, 3).tolist()) for _ in curves]}
+    assert roc_auc_score(np.arange(200) >= 190, scores(table)) > 0.95
+
+
 def test_a_molecule_of_another_family_is_found():
     pytest.importorskip("rdkit")
     ends = ["O", "N", "Cl", "Br", "C(=O)O", "C#N"]

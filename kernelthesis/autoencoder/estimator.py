@@ -101,7 +101,7 @@ def _read_task(model: KernelNetwork, X: Any, clean: Any, sample_weight: Any) -> 
     design = model._design(sizes, len(encoder), read_first=as_kernel)
 
     kernel = row_kernel(model.feature_kernel, X)
-    rows = check_inputs(model, X, kernel)
+    rows = check_inputs(model, X, kernel, sample_weight=sample_weight)
     targets = rows if clean is None else clean_rows(model, clean, kernel, rows)
     weights = check_weights(sample_weight, rows.shape[0])
     roles = assign_roles(weights, model.landmarks, model.random_state)

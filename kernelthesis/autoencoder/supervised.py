@@ -86,7 +86,7 @@ def _read_task(model: KernelNetwork, X: Any, y: Any, sample_weight: Any) -> _Tas
     design = model._design(sizes, len(sizes), read_first=as_input_kernel)
 
     kernel = as_kernel(model.output_kernel, "output_kernel")
-    rows = check_inputs(model, X, design.kernels[0])
+    rows = check_inputs(model, X, design.kernels[0], sample_weight=sample_weight)
     items = as_outputs(kernel, y, "DeepIOKR")
     Y = kernel_rows(kernel, items)
     check_lengths(rows, Y)

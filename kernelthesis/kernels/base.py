@@ -65,30 +65,6 @@ class _KernelTree(BaseEstimator):
         changed.__dict__.update(changes)
         return changed
 
-    @property
-    def takes_vectors(self) -> bool:
-        """Whether the data must be a numeric matrix."""
-        return any(part.takes_vectors for part in self._parts.values()) or not self._parts
-
-    @property
-    def _takes_gaps(self) -> bool:
-        return bool(self._parts) and all(part._takes_gaps for part in self._parts.values())
-
-    def _rows(self, A: Any, like: Rows | None = None) -> Rows:
-        """Return a user's data as checked rows."""
-        return as_vectors(A) if self.takes_vectors else as_rows(A, like=like, gaps=self._takes_gaps)
-
-    def _check_items(self, rows: Rows, name: str) -> None:
-        """Refuse an unusable row by its number, which batches and sorting would later lose."""
-        for part in self._parts.values():
-            part._check_items(rows, name)
-
-    def _canonical(self, rows: Rows) -> Rows:
-        """Return the rows in a form in which two spellings of one object are equal."""
-        for part in self._parts.values():
-            rows = part._canonical(rows)
-        return rows
-
     def _choose(self, X: Rows, weights: Array | None) -> Changes:
         """Return the values of the parameters that are chosen from the data."""
         return {name: part.resolve(X, weights) for name, part in self._parts.items()}
@@ -117,8 +93,51 @@ class _KernelTree(BaseEstimator):
         """Whether `_row_gradients` uses its K, which a sum must then split among its parts."""
         return any(part._reads_gram for part in self._parts.values())
 
+# %% ../../nbs/appendix/kernels/01_base.ipynb #df185bf1
+class _KernelData(_KernelTree):
+    @property
+    def takes_vectors(self) -> bool:
+        """Whether the data must be a numeric matrix."""
+        return any(part.takes_vectors for part in self._parts.values()) or not self._parts
+
+    @property
+    def _takes_gaps(self) -> bool:
+        return bool(self._parts) and all(part._takes_gaps for part in self._parts.values())
+
+    @property
+    def _table_part(self) -> "Kernel | None":
+        """The part that reads a table into rows of its own, which all the parts then share."""
+        found = [part._table_part for part in self._parts.values()]
+        tables = [table for table in found if table is not None]
+        if not tables:
+            return None
+        if len(tables) < len(found) or any(t.columns != tables[0].columns for t in tables):
+            raise ValueError(
+                "A TableKernel combines only with one of the same columns. To use another kernel "
+                "on a column, pass TableKernel(columns={name: kernel})."
+            )
+        return tables[0]
+
+    def _rows(self, A: Any, like: Rows | None = None) -> Rows:
+        """Return a user's data as checked rows."""
+        table_part = self._table_part
+        if table_part is not None:
+            return table_part._rows(A, like)
+        return as_vectors(A) if self.takes_vectors else as_rows(A, like=like, gaps=self._takes_gaps)
+
+    def _check_items(self, rows: Rows, name: str) -> None:
+        """Refuse an unusable row by its number, which batches and sorting would later lose."""
+        for part in self._parts.values():
+            part._check_items(rows, name)
+
+    def _canonical(self, rows: Rows) -> Rows:
+        """Return the rows in a form in which two spellings of one object are equal."""
+        for part in self._parts.values():
+            rows = part._canonical(rows)
+        return rows
+
 # %% ../../nbs/appendix/kernels/01_base.ipynb #0e3502ac
-class _KernelFormula(_KernelTree):
+class _KernelFormula(_KernelData):
     _unit_power = 0  # a column times c acts as its width times c**this; 0 if it has no width
 
     def __call__(self, A: Any, B: Any = None) -> Array:
