@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from typing import NamedTuple, Self
 
 import numpy as np
+from numpy.typing import DTypeLike
 from scipy.spatial.distance import cdist
 
 from .._core.linalg import matmul, mirror, row_dots
@@ -108,9 +109,9 @@ class StoredPairs:
         weights = np.array([relevances, relevances, effects], dtype=np.float32)
         return Comparison(*map(np.matmul, weights, self.terms))
 
-    def matrix(self, values: Array) -> Array:
+    def matrix(self, values: Array, dtype: DTypeLike = np.float64) -> Array:
         """Return the symmetric matrix that has these values for the pairs."""
-        K = np.empty(self.lower.shape)
+        K = np.empty(self.lower.shape, dtype)
         K[self.lower] = values
         return mirror(K)
 

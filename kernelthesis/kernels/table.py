@@ -52,6 +52,11 @@ class ViewWeights:
         return cls(relevances, effects, float(rough), float(smooth))
 
     @property
+    def amplitude(self) -> float:
+        """The kernel's typical value k(x, x)."""
+        return float(self.rough + self.smooth + self.effects.sum())
+
+    @property
     def logs(self) -> Array:
         return np.log([*self.relevances, *self.effects, self.rough, self.smooth])
 
