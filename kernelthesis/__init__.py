@@ -31,6 +31,7 @@ from .mom.regression import MoMRegressor
 from .mom.tournament import TournamentSearch
 from .solution import Solution
 from .tables.classifier import AutoKernelClassifier
+from .tables.detector import KernelOutlierDetector
 from .tables.regressor import AutoKernelRegressor
 
 __version__ = "0.3.0.dev0"
@@ -48,6 +49,7 @@ __all__ = [
     "FunctionalRegressorCV",
     "KernelAutoencoder",
     "KernelFeatures",
+    "KernelOutlierDetector",
     "KernelQuantileRegressor",
     "MoMClassifier",
     "MoMMetricLearner",

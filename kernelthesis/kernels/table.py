@@ -222,6 +222,10 @@ class TableKernel(_Learnable):
         scaler = Scaler.fit(rows.numbers, weights)
         return self._with(_state=TableState(rows.encoding, scaler, ViewWeights.equal(rows.n_views)))
 
+    @property
+    def _table_part(self) -> Self:
+        return self
+
     def _rows(self, A: Any, like: Any = None) -> Any:
         if isinstance(A, EncodedTable):
             return A
