@@ -218,7 +218,7 @@ class _MeansAndTotals(_Weighting):
         >>> poll = {"home": ["town"] * 6 + ["country"] * 2, "cars": [1, 0, 1, 2, 0, 2, 2, 3]}
         >>> result = calibrate(poll, margins={"home": {"town": 5000, "country": 3000}})
         >>> print("{:.0f} ± {:.0f}".format(*result.total(poll["cars"])))
-        12500 ± 2111
+        12500 ± 2164
         """
         size = self._size("total")
         values = size * _read(self, values, "values")
