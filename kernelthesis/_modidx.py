@@ -725,6 +725,8 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                                                               'kernelthesis/bias/result.py'),
                                           'kernelthesis.bias.result._regressors': ( 'appendix/bias/result.html#_regressors',
                                                                                     'kernelthesis/bias/result.py'),
+                                          'kernelthesis.bias.result._two_labels_as_numbers': ( 'appendix/bias/result.html#_two_labels_as_numbers',
+                                                                                               'kernelthesis/bias/result.py'),
                                           'kernelthesis.bias.result.warn_if_uneven': ( 'appendix/bias/result.html#warn_if_uneven',
                                                                                        'kernelthesis/bias/result.py'),
                                           'kernelthesis.bias.result.with_clusters': ( 'appendix/bias/result.html#with_clusters',

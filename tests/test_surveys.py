@@ -1,4 +1,4 @@
-"""Totals, logistic regression and the finite-population correction, against Taylor linearisation."""
+"""Survey estimates against Taylor linearisation, rounded margins, and thousands of levels."""
 
 import pickle
 from datetime import date
@@ -112,6 +112,9 @@ def test_logistic_regression_in_any_units_and_on_dask(poll):
     expected = np.array(debias(bias).regression(x, poll.yes, "binomial"))
     scaled = debias(bias).regression(1e150 * (x + 1e6), poll.yes, "binomial")
     assert_allclose(1e150 * np.array(scaled)[:, 1], expected[:, 1], rtol=1e-6)
+    assert_allclose(
+        debias(bias).regression(x, np.where(poll.yes, "Yes", "No"), "binomial"), expected
+    )
     lazy = debias(da.from_array(bias, 150))
     assert_allclose(lazy.regression(da.from_array(x, 150), poll.yes, "binomial"), expected)
 
@@ -365,3 +368,22 @@ def test_names_stay_text_in_plots():
     for ax in plot_balance(result), plot_debiased(result, pd.Series([1, 2, 3], name="$_$")):
         ax.figure.canvas.draw()
     assert ax.get_xlabel() == "$_$"
+
+
+def test_a_table_kernel_matches_text_levels_and_gaps():
+    rng = np.random.default_rng(0)
+    n = 1600
+    words = np.array(["good cheap fast small blue".split(), "bad dear slow large red".split()])
+    tone = rng.integers(2, size=n)
+    people = pd.DataFrame({"x": rng.normal(size=n), "home": rng.choice(["town", "farm"], n)})
+    people["note"] = [" ".join(rng.choice(words[k], 7)) for k in tone]
+    people["y"] = people.x + tone + (people.home == "town")
+    seen = rng.random(n) < expit(1.5 * people.y - 1.5)
+    people.loc[::20, "x"] = np.nan
+    reference = people[["note", "x", "home"]][:400]
+    sample = people[seen]
+    result = calibrate(sample, reference=reference, kernel="table")
+    truth = people.y[:400].mean()
+    assert abs(result.mean(sample.y)[0] - truth) < 0.25 * (sample.y.mean() - truth)
+    ratios = pickle.loads(pickle.dumps(result))._fit.ratios(sample.to_dict("list"))
+    assert_allclose(ratios, len(sample) * result.weights, rtol=1e-3)

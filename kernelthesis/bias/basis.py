@@ -8,7 +8,7 @@ __all__ = ['TARGET_DIGITS', 'LANDMARKS_EACH', 'USEFUL_VARIANCE', 'FEATURE_ROUNDI
 
 # %% ../../nbs/appendix/bias/11_basis.ipynb #e9cd0953
 from collections.abc import Hashable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import narwhals as nw
@@ -33,6 +33,7 @@ from ..data.quantities import QuantityReader
 from ..features.landmarks import choose_landmarks
 from ..features.maps import FeatureMap, feature_map
 from ..kernels import Kernel
+from ..kernels.encoding import EncodedTable
 from ..solution import Array, Indices
 
 # %% ../../nbs/appendix/bias/11_basis.ipynb #d26a369b
@@ -141,6 +142,13 @@ def _only(table: Any, names: tuple[Hashable, ...] | None, name: str) -> Any:
 
 def _stacked(first: Any, second: Any) -> Any:
     """Return two sets of a kernel's rows as one."""
+    if isinstance(first, EncodedTable):
+        return replace(
+            first,
+            numbers=_stacked(first.numbers, second.numbers),
+            codes=_stacked(first.codes, second.codes),
+            features=tuple(map(_stacked, first.features, second.features)),
+        )
     if sparse.issparse(first) or sparse.issparse(second):
         return sparse.vstack([sparse.csr_array(first), sparse.csr_array(second)], format="csr")
     return np.concatenate([first, second])
@@ -148,7 +156,7 @@ def _stacked(first: Any, second: Any) -> Any:
 
 def _at_three_scales(kernel: Kernel, rows: Rows) -> Kernel:
     resolved = kernel.resolve(rows)
-    if not kernel._is_open:
+    if not kernel._is_open or isinstance(rows, EncodedTable):
         return resolved
     wide = kernel._narrowed(resolved, 1 / 4)
     narrow = kernel._narrowed(resolved, 4)

@@ -105,6 +105,6 @@ def kernel_problem(
         warn(
             f"The weighted sample is still {gap:.2g} standard deviations from the reference, so "
             "some bias remains: the sample lacks rows where the reference has them, or the bounds "
-            "are tight. See balance(), check the units, and keep to the region that both cover."
+            "are tight. See balance, check the units, and keep to the region that both cover."
         )
     return Problem(tilt, start, basis, theirs, alpha)

@@ -35,7 +35,7 @@ from .targets import reference_targets
 from .tilting import Bounds, Sensitivity, TiltedRows, clip_logs
 from ..data.containers import column_names
 from ..data.design import Design
-from ..data.table import read_table
+from ..data.table import read_labels, read_table
 from ..solution import Array, warn
 
 # %% ../../nbs/appendix/bias/14_result.ipynb #786ec2f1
@@ -152,6 +152,17 @@ def _by_label(
     return estimates, errors
 
 
+def _two_labels_as_numbers(result: _Weighting, y: Any) -> Any:
+    """Return an outcome such as "No" and "Yes" as 0 and 1, and any other as it is."""
+    if is_dask(y):
+        return y
+    labels = read_labels(y, "y")
+    if len(labels.levels) != 2 or not all(isinstance(level, str) for level in labels.levels):
+        return y
+    result._order.check(y, "y")
+    return np.where(labels.missing, np.nan, labels.codes)
+
+
 def _regressors(result: _Weighting, X: Any) -> tuple[Any, Sequence[Hashable]]:
     """Return the matrix of a regression, with indicators for categories, and its columns' names."""
     if is_dask(X) or (isinstance(X, np.ndarray) and X.dtype.kind in "biuf"):
@@ -260,6 +271,8 @@ class _Statistics(_MeansAndTotals):
             )
         values = _read(self, values, "values", vector=True)
         levels = np.array([check_number("q", at, above=0, below=1) for at in np.ravel(q).tolist()])
+        if not levels.size:
+            raise ValueError("q is empty; give at least one level between 0 and 1.")
         rows = self._rows(values[:, None])
         estimate, error = statistics.quantiles(rows, self.weights, values, levels)
         if np.ndim(q) == 0:
@@ -276,6 +289,7 @@ class _Statistics(_MeansAndTotals):
         y : array-like of shape (n,)
         family : {"gaussian", "binomial"}, default="gaussian"
             Least squares, or a logistic regression of a y that holds booleans or proportions.
+            Of two labels, such as "No" and "Yes", the later one counts as true.
 
         Returns
         -------
@@ -293,6 +307,8 @@ class _Statistics(_MeansAndTotals):
         """
         fits = {"gaussian": least_squares, "binomial": logistic}
         fit = fits[check_choice("family", family, fits)]
+        if family == "binomial":
+            y = _two_labels_as_numbers(self, y)
         matrix, names = _regressors(self, X)
         check_regression_size(0 if is_dask(matrix) else len(matrix), len(names))
         return fit(self._rows(matrix, _read(self, y, "y", vector=True)), names)
@@ -355,7 +371,7 @@ class Debiased(_Statistics):
         """Compare the sample with the population, before and after weighting.
 
         With no argument, on the columns that `calibrate` matched. A sterner test gives columns
-        that it did not see, and that also works on a result of `debias`.
+        that it did not see. They must be given after `debias`, or a kernel for tables or objects.
 
         Parameters
         ----------
