@@ -1,6 +1,7 @@
 """The book's experiments. Each name here is also a subcommand of `kernelthesis`."""
 
 from .molecules import molecules
+from .screening import screening
 from .adult import adult
 from .autoencoder import autoencoder
 from .digits import digits
@@ -26,12 +27,14 @@ from .potency import potency
 from .spectra import spectra
 from .tables import tables
 from .text import text
+from .classes import classes
 
 # One function per experiment, each returning a `Report`, in the order of the book.
 __all__ = [
     "circles",
     "autoencoder",
     "molecules",
+    "screening",
     "digits",
     "pixels",
     "yeast",
@@ -52,6 +55,7 @@ __all__ = [
     "gas_turbine",
     "schools",
     "tables",
+    "classes",
     "text",
     "potency",
     "spectra",
