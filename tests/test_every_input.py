@@ -28,6 +28,7 @@ from sklearn.utils.validation import has_fit_parameter
 
 import kernelthesis as kt
 from kernelthesis.kernels import Gaussian, Precomputed, Spectrum
+from kernelthesis.tables.detector import KernelOutlierDetector
 
 N = 36
 rng = np.random.default_rng(0)
@@ -54,6 +55,8 @@ CASES = {
     ),
     "OVKRegressorCV": (kt.OVKRegressorCV(loss="squared"), "vector"),
     "AutoKernelRegressor": (kt.AutoKernelRegressor(), "number"),
+    "AutoKernelClassifier": (kt.AutoKernelClassifier(), "label"),
+    "KernelOutlierDetector": (KernelOutlierDetector(), "label"),
     "KernelQuantileRegressor": (
         kt.KernelQuantileRegressor(quantiles=0.7, alpha=0.1, tol=1e-13),
         "number",
@@ -86,6 +89,8 @@ CASES = {
         "number",
     ),
 }
+TAKE_GAPS = ("AutoKernelRegressor", "AutoKernelClassifier", "KernelOutlierDetector")
+IGNORE_Y = ("KernelAutoencoder", "KernelFeatures", "KernelOutlierDetector")
 DUAL = ["OVKRegressor", "OVKRegressorCV", "IOKR", "IOKRCV"]
 DUAL += ["FunctionalRegressor", "FunctionalRegressorCV"]
 NETWORKS = {"KernelAutoencoder": "feature_kernel", "DeepIOKR": "encoder_kernel"}
@@ -106,6 +111,8 @@ def with_kernel(name, kernel):
 
 def answer(model, X):
     """Return the model's most detailed numeric output."""
+    if isinstance(model, KernelOutlierDetector):
+        return model.score_samples(X)
     if is_classifier(model):
         return model.predict_proba(X)
     return np.asarray(model.transform(X) if hasattr(model, "transform") else model.predict(X))
@@ -248,13 +255,13 @@ def test_no_estimator_inherits_through_two_classes_of_ours(name):
 def test_a_mask_hides_its_cells(name):
     (model, y), hidden = case(name), np.arange(X.size).reshape(X.shape) == 7
     masked = np.ma.array(np.where(hidden, -999, X), mask=hidden)
-    if name == "AutoKernelRegressor":
+    if name in TAKE_GAPS:
         gappy = np.where(hidden, np.nan, X)
-        assert_array_equal(model.fit(masked, y).predict(X), clone(model).fit(gappy, y).predict(X))
+        assert_array_equal(answer(model.fit(masked, y), X), answer(clone(model).fit(gappy, y), X))
     else:
         with pytest.raises(ValueError, match=r"NaN|mask|missing"):
             model.fit(masked, y)
-    if name not in ("KernelAutoencoder", "KernelFeatures"):
+    if name not in IGNORE_Y:
         with pytest.raises(ValueError, match=r"NaN|mask|missing"):
             model.fit(X, np.ma.masked_equal(y, y.max()))
 
@@ -421,12 +428,12 @@ def test_median_of_means_takes_no_weights(name):
 def test_missing_and_infinite_values_are_named(name, bad, word):
     (model, y), spoilt = case(name), X.copy()
     spoilt[5, 1] = bad
-    if name != "AutoKernelRegressor" or bad == np.inf:  # it takes NaN as a missing input
+    if name not in TAKE_GAPS or bad == np.inf:
         with pytest.raises(ValueError, match=word):
             model.fit(spoilt, y)
         with pytest.raises(ValueError, match=word):
             answer(model.fit(X, y), spoilt)
-    if name not in ("KernelAutoencoder", "KernelFeatures"):
+    if name not in IGNORE_Y:
         y[5] = bad
         with pytest.raises(ValueError, match=word):
             model.fit(X, y)
@@ -437,7 +444,7 @@ def test_mismatched_shapes_are_named(name):
     model, y = case(name)
     with pytest.raises(ValueError, match="2 features"):
         answer(model.fit(X, y), X[:, :2])
-    if name not in ("KernelAutoencoder", "KernelFeatures"):
+    if name not in IGNORE_Y:
         with pytest.raises(ValueError, match=str(N - 1)):
             model.fit(X, y[1:])
 
@@ -533,7 +540,9 @@ def test_little_working_memory_changes_nothing(name, expected):
         assert_allclose(answer(model, X), expected[name], atol=1e-9)
 
 
-@pytest.mark.parametrize("name", [name for name in CASES if "landmarks" not in name])
+@pytest.mark.parametrize(
+    "name", [name for name in CASES if "landmarks" not in name and not name.startswith("Auto")]
+)
 def test_dask_arrays_are_refused_and_not_gathered(name):
     def unreachable(block):
         raise AssertionError("the data was computed")
@@ -547,13 +556,18 @@ def test_dask_arrays_are_refused_and_not_gathered(name):
 @pytest.mark.parametrize("routing", [False, True])
 def test_pipelines_and_searches(name, routing):
     model, y = case(name)
+    scoring = "roc_auc" if name == "KernelOutlierDetector" else None  # it has no score of its own
     last = [KNeighborsClassifier(3)] if name in ("KernelFeatures", "MoMMetricLearner") else []
     pipeline = make_pipeline(StandardScaler(), model, *last)
     with sklearn.config_context(enable_metadata_routing=routing):
         search = GridSearchCV(
-            pipeline, {"standardscaler__with_mean": [True]}, cv=2, error_score="raise"
+            pipeline,
+            {"standardscaler__with_mean": [True]},
+            scoring=scoring,
+            cv=2,
+            error_score="raise",
         )
-        scores = cross_val_score(pipeline, X, y, cv=2, error_score="raise")
+        scores = cross_val_score(pipeline, X, y, scoring=scoring, cv=2, error_score="raise")
         assert_allclose(search.fit(X, y).best_score_, scores.mean())
     assert np.isfinite(scores).all()
 

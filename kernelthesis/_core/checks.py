@@ -84,6 +84,6 @@ def refuse_dask(who: str, *arrays: Any) -> None:
     if any(map(is_dask, arrays)):
         raise ValueError(
             f"{who} cannot run on Dask arrays, and will not gather them for you. Call .compute() "
-            "on them if they fit in memory. OVKRegressor with landmarks, median_of_means and "
-            "debias do run on Dask."
+            "on them if they fit in memory. AutoKernelRegressor, AutoKernelClassifier, "
+            "OVKRegressor with landmarks, median_of_means and debias do run on Dask."
         )

@@ -5,9 +5,9 @@
 # %% auto #0
 __all__ = ['UNREADABLE', 'LONGEST_SPELLING', 'NO_VALUE', 'SPREADSHEET_ERROR', 'AMOUNT', 'CODE', 'MEASURE', 'ACCOUNTING_ZERO',
            'TRUTH', 'INFINITY', 'LOCAL_CURRENCIES', 'LOCALES', 'LONG_RUN', 'EPOCH', 'NO_YEAR', 'FIRST_SHORT_YEAR',
-           'REMEMBERED', 'LANGUAGES', 'NUMERIC_DATE', 'REWRITTEN', 'QUARTER', 'CLOCK', 'DURATION', 'Reading',
-           'means_no_value', 'is_currency', 'read_number', 'local_seconds', 'read_date', 'seconds_since_midnight',
-           'read_clock', 'read_duration']
+           'REMEMBERED', 'LANGUAGES', 'WORD', 'LIKE_A_DATE', 'NUMERIC_DATE', 'REWRITTEN', 'QUARTER', 'CLOCK',
+           'DURATION', 'Reading', 'means_no_value', 'is_currency', 'read_number', 'local_seconds', 'read_date',
+           'seconds_since_midnight', 'read_clock', 'read_duration']
 
 # %% ../../nbs/appendix/data/04_spelling.ipynb #9389b2a5
 import re
@@ -145,7 +145,14 @@ EPOCH = datetime(1970, 1, 1)
 NO_YEAR = datetime(1, 1, 1)  # fills what a cell leaves out
 FIRST_SHORT_YEAR = 1950  # a year of two digits lies in the century that starts here
 REMEMBERED = 2**14  # parsed days: 45 years of them
-LANGUAGES = "en de fr es it pt nl sv da nb fi pl cs ro tr ru uk el id".split()
+LANGUAGES = tuple("en de fr es it pt nl sv da nb fi pl cs ro tr ru uk el id".split())
+
+# Loading the languages takes a good part of a second, so it waits for a cell that may need them.
+WORD = re.compile(r"[^\W\d]{3}")
+LIKE_A_DATE = re.compile(
+    r"[^\d=#@(\[]*(\d\d?[^\d=#@(\[]+)?(\d\d?[-/.] ?)?"  # perhaps a day and a month
+    r"((1[6-9]|2[01])\d\d|(?<=[- /.])\d\d)(?!\d)[^=#@\[]*"  # a year, and the rest
+)
 
 NUMERIC_DATE = re.compile(
     r"\b(\d{4}([-/.]) ?\d\d?\2 ?\d\d?|\d\d?([-/.]) ?\d\d?\3 ?\d{4}"
@@ -165,10 +172,10 @@ QUARTER = re.compile(r"(\d{4})[- ]?q([1-4])")
 
 
 @cache
-def _month_numbers() -> dict[str, int]:
+def _month_numbers(languages: tuple[str, ...]) -> dict[str, int]:
     """Return the number of each month, by its name or abbreviation in any of the languages."""
     months = {"sept": 9}
-    for language in LANGUAGES:
+    for language in languages:
         for width in "wide", "abbreviated":
             for context in "format", "stand-alone":
                 for number, name in dates.get_month_names(width, context, language).items():
@@ -188,8 +195,8 @@ def _weekdays() -> re.Pattern[str]:
 
 
 @cache
-def _date_parser() -> parser.parser:
-    months = _month_numbers()
+def _date_parser(languages: tuple[str, ...]) -> parser.parser:
+    months = _month_numbers(languages)
 
     class ManyLanguages(parser.parserinfo):
         MONTHS = tuple(tuple(name for name in months if months[name] == m) for m in range(1, 13))
@@ -211,21 +218,27 @@ def local_seconds(moment: datetime) -> float:
 # %% ../../nbs/appendix/data/04_spelling.ipynb #3f55a6ea
 @lru_cache(maxsize=REMEMBERED)
 def _read_spelt_date(text: str) -> Reading:
-    text = _weekdays().sub("", text.lower()).strip(", ")
+    if not LIKE_A_DATE.fullmatch(text):
+        return UNREADABLE
+    text = text.lower()
+    languages: tuple[str, ...] = ("en",)
+    if WORD.search(text):
+        languages = LANGUAGES
+        text = _weekdays().sub("", text).strip(", ")
     for pattern, equivalent in REWRITTEN:
         text = re.sub(pattern, equivalent, text)
     quarter = QUARTER.fullmatch(text)
     if quarter:
         text = f"{quarter[1]}-{3 * int(quarter[2]) - 2}"
     numeric = NUMERIC_DATE.search(text)
-    if not numeric and _month_numbers().keys().isdisjoint(re.findall(r"[^\W\d]+", text)):
+    if not numeric and _month_numbers(languages).keys().isdisjoint(re.findall(r"[^\W\d]+", text)):
         return UNREADABLE
     # dateutil knows a time zone by its capitals.
     text = re.sub(r"(?<=[\d ])[a-z]{1,4}(?=[-+\d:]*$)", lambda zone: zone[0].upper(), text)
     fields = re.findall(r"\d+", numeric[0]) if numeric else []
     in_doubt = len(fields) == 3 and len(fields[0]) <= 2
     try:
-        moment = _date_parser().parse(text, NO_YEAR, ignoretz=True, dayfirst=in_doubt)
+        moment = _date_parser(languages).parse(text, NO_YEAR, ignoretz=True, dayfirst=in_doubt)
         if moment.year == NO_YEAR.year:
             return UNREADABLE
         seconds = local_seconds(moment)

@@ -100,8 +100,6 @@ def _setstate(self: Any, state: dict[str, Any]) -> None:
         ours = next(c for c in type(self).__mro__ if vars(c).get("__setstate__") is _setstate)
         for name, parameter in inspect.signature(ours).parameters.items():
             vars(self).setdefault(name, parameter.default)
-        if saved_format == 1 and hasattr(self, "_upgrade"):
-            self._upgrade()
         for cls in reversed(type(self).__mro__):
             for upgrade in UPGRADES.get(cls, []):
                 upgrade(self, saved_format)
