@@ -465,8 +465,6 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                          'kernelthesis.bias.basis._kernel_rows': ( 'appendix/bias/basis.html#_kernel_rows',
                                                                                    'kernelthesis/bias/basis.py'),
                                          'kernelthesis.bias.basis._only': ('appendix/bias/basis.html#_only', 'kernelthesis/bias/basis.py'),
-                                         'kernelthesis.bias.basis._stacked': ( 'appendix/bias/basis.html#_stacked',
-                                                                               'kernelthesis/bias/basis.py'),
                                          'kernelthesis.bias.basis.kernel_basis': ( 'appendix/bias/basis.html#kernel_basis',
                                                                                    'kernelthesis/bias/basis.py'),
                                          'kernelthesis.bias.basis.linear_basis': ( 'appendix/bias/basis.html#linear_basis',

@@ -8,15 +8,14 @@ __all__ = ['TARGET_DIGITS', 'LANDMARKS_EACH', 'USEFUL_VARIANCE', 'FEATURE_ROUNDI
 
 # %% ../../nbs/appendix/bias/11_basis.ipynb #e9cd0953
 from collections.abc import Hashable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import narwhals as nw
 import numpy as np
-from scipy import sparse
 
 from .._core.memory import check_floats
-from .._core.rows import Rows, dense
+from .._core.rows import Rows, dense, stack_rows
 from .arguments import count_rows
 from .features import CodedFeatures, Features, indicator_features
 from kernelthesis.bias.targets import (
@@ -140,20 +139,6 @@ def _only(table: Any, names: tuple[Hashable, ...] | None, name: str) -> Any:
     return {column: columns[column] for column in names}
 
 
-def _stacked(first: Any, second: Any) -> Any:
-    """Return two sets of a kernel's rows as one."""
-    if isinstance(first, EncodedTable):
-        return replace(
-            first,
-            numbers=_stacked(first.numbers, second.numbers),
-            codes=_stacked(first.codes, second.codes),
-            features=tuple(map(_stacked, first.features, second.features)),
-        )
-    if sparse.issparse(first) or sparse.issparse(second):
-        return sparse.vstack([sparse.csr_array(first), sparse.csr_array(second)], format="csr")
-    return np.concatenate([first, second])
-
-
 def _at_three_scales(kernel: Kernel, rows: Rows) -> Kernel:
     resolved = kernel.resolve(rows)
     if not kernel._is_open or isinstance(rows, EncodedTable):
@@ -199,7 +184,7 @@ def kernel_basis(
     ours = _kernel_rows(kernel, linear, _only(sample, names, "sample"), "sample")
     theirs = _kernel_rows(kernel, linear, reference, "reference", like=ours)
     picked = [rows[choose_landmarks(LANDMARKS_EACH, rows.shape[0], 0)] for rows in (ours, theirs)]
-    landmarks = _stacked(*picked)
+    landmarks = stack_rows(picked)
     embedding = feature_map(_at_three_scales(kernel, landmarks), landmarks)
 
     V = embedding.transform(ours)
