@@ -3235,8 +3235,6 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                                                                           'kernelthesis/model/inputs.py'),
                                            'kernelthesis.model.inputs._refuse_flat_numbers': ( 'appendix/model/inputs.html#_refuse_flat_numbers',
                                                                                                'kernelthesis/model/inputs.py'),
-                                           'kernelthesis.model.inputs._table_kernels': ( 'appendix/model/inputs.html#_table_kernels',
-                                                                                         'kernelthesis/model/inputs.py'),
                                            'kernelthesis.model.inputs._training_vectors': ( 'appendix/model/inputs.html#_training_vectors',
                                                                                             'kernelthesis/model/inputs.py'),
                                            'kernelthesis.model.inputs._training_views': ( 'appendix/model/inputs.html#_training_views',

@@ -28,7 +28,6 @@ from sklearn.utils.validation import has_fit_parameter
 
 import kernelthesis as kt
 from kernelthesis.kernels import Gaussian, Precomputed, Spectrum
-from kernelthesis.tables.detector import KernelOutlierDetector
 
 N = 36
 rng = np.random.default_rng(0)
@@ -56,7 +55,7 @@ CASES = {
     "OVKRegressorCV": (kt.OVKRegressorCV(loss="squared"), "vector"),
     "AutoKernelRegressor": (kt.AutoKernelRegressor(), "number"),
     "AutoKernelClassifier": (kt.AutoKernelClassifier(), "label"),
-    "KernelOutlierDetector": (KernelOutlierDetector(), "label"),
+    "KernelOutlierDetector": (kt.KernelOutlierDetector(), "label"),
     "KernelQuantileRegressor": (
         kt.KernelQuantileRegressor(quantiles=0.7, alpha=0.1, tol=1e-13),
         "number",
@@ -111,7 +110,7 @@ def with_kernel(name, kernel):
 
 def answer(model, X):
     """Return the model's most detailed numeric output."""
-    if isinstance(model, KernelOutlierDetector):
+    if isinstance(model, kt.KernelOutlierDetector):
         return model.score_samples(X)
     if is_classifier(model):
         return model.predict_proba(X)

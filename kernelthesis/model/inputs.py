@@ -159,13 +159,6 @@ def _as_given(model: BaseEstimator, X: Any, kernel: Kernel, like: Any, training:
     return rows
 
 # %% ../../nbs/appendix/model/04_inputs.ipynb #55c8334d
-def _table_kernels(kernel: Kernel) -> list[TableKernel]:
-    """Return the table kernels that `kernel` is made of."""
-    if isinstance(kernel, TableKernel):
-        return [kernel]
-    return [found for part in kernel._parts.values() for found in _table_kernels(part)]
-
-
 def _training_views(model: BaseEstimator, X: Any, kernel: TableKernel, sample_weight: Any) -> Any:
     """Return the training rows as the table kernel sees them."""
     if not kernel._is_open or isinstance(X, EncodedTable):
@@ -185,8 +178,9 @@ def check_inputs(
     if isinstance(like, EncodedTable):
         X = X if isinstance(X, EncodedTable) else new_table(model, X, like.schema)
         return kernel._rows(X, like)
-    if training and _table_kernels(kernel):
-        return kernel._rows(_training_views(model, X, _table_kernels(kernel)[0], sample_weight))
+    table_part = kernel._table_part
+    if training and isinstance(table_part, TableKernel):
+        return _training_views(model, X, table_part, sample_weight)
     if kernel.takes_vectors and not kernel._pairwise:
         rows = _vectors(model, X, kernel, training)
     else:
