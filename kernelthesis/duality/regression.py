@@ -139,7 +139,7 @@ class OVKRegressor(RegressorMixin, BaseEstimator):
             self.__dict__.update(fit_on_workers(self, X, y, sample_weight))
             return self
         refuse_dask("OVKRegressor without landmarks, or with X in memory,", X, y, sample_weight)
-        X = training_inputs(self, X, settings)
+        X = training_inputs(self, X, settings, sample_weight)
         if sparse.issparse(y) and y.ndim == 2:  # refuse it before it is made dense
             check_fit(settings, *y.shape)
         y = check_targets(y, type(self).__name__, self.missing)

@@ -98,17 +98,24 @@ class Expansion:
 
 # %% ../../nbs/appendix/model/02_expansion.ipynb #8dd7abbb
 def _inputs(
-    model: BaseEstimator, X: Any, kernel: Kernel, streamed: bool, like: Rows | None = None
+    model: BaseEstimator,
+    X: Any,
+    kernel: Kernel,
+    streamed: bool,
+    like: Rows | None = None,
+    sample_weight: Any = None,
 ) -> Rows:
     if isinstance(X, np.memmap) and streamed and kernel.takes_vectors:
         return validate_data(model, X, reset=like is None)
-    return check_inputs(model, X, kernel, like)
+    return check_inputs(model, X, kernel, like, sample_weight)
 
 
-def training_inputs(model: BaseEstimator, X: Any, settings: Settings) -> Rows:
+def training_inputs(
+    model: BaseEstimator, X: Any, settings: Settings, sample_weight: Any = None
+) -> Rows:
     """Check the inputs of a fit, and record their columns on `model`."""
     kernel = settings.input_kernel
-    X = _inputs(model, X, kernel, settings.landmarks is not None)
+    X = _inputs(model, X, kernel, settings.landmarks is not None, sample_weight=sample_weight)
     if kernel._pairwise:
         kernel._square(X, np.zeros(1, dtype=np.intp))  # refuses a matrix that is not square
     return X

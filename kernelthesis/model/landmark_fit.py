@@ -14,7 +14,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy import sparse
 from scipy.linalg import eigh
 from sklearn import get_config
 
@@ -28,7 +27,7 @@ from kernelthesis._core.batches import (
 )
 from .._core.linalg import EPS, matmul, row_dots, triangular_solve
 from .._core.memory import check_floats, memory_limit
-from .._core.rows import Rows
+from .._core.rows import Rows, stack_rows
 from ..features.landmarks import DEFAULT_SAMPLE_ROWS, choose_landmarks, default_sample
 from ..features.maps import FeatureMap, feature_map
 from ..losses import resolve_loss
@@ -63,8 +62,7 @@ class _Sample(NamedTuple):
 
 def _joined(pieces: list[_Sample]) -> _Sample:
     inputs, outputs, weights = zip(*pieces, strict=True)
-    X = sparse.vstack(inputs, "csr") if sparse.issparse(inputs[0]) else np.concatenate(inputs)
-    return _Sample(X, np.concatenate(outputs), np.concatenate(weights))
+    return _Sample(stack_rows(inputs), np.concatenate(outputs), np.concatenate(weights))
 
 # %% ../../nbs/appendix/model/07_landmark_fit.ipynb #b3940660
 PILOT_ROWS_PER_LANDMARK = 16
