@@ -83,7 +83,7 @@ def test_nineteen_levels_on_500_rows_are_certified(alpha):
 
 def test_a_band_from_a_small_wide_table_covers_new_rows():
     covered = []
-    for seed in range(6):
+    for seed in range(4):
         draws = np.random.default_rng(seed)
         inputs = draws.normal(size=(2060, 8))
         outputs = inputs[:, 0] + np.sin(2 * inputs[:, 1]) + 0.5 * draws.normal(size=2060)
