@@ -286,7 +286,7 @@ class KernelQuantileRegressor(BaseEstimator):
 
         attributes = fitted.attributes(settings.operator)
         del attributes["loss_"], attributes["robust_weights_"]
-        vars(self).update(attributes)
+        self.__dict__.update(attributes)
         self.alpha_ = settings.alpha
         self.quantiles_ = levels
         self._level_map = level_map or map_on_training_rows(fitted, X, y, weights, levels)

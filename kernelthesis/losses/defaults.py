@@ -120,8 +120,7 @@ def resolve_loss(
     """
     loss = as_loss(loss)
     if loss._is_open():
-        usable = np.ndim(spread) == 1 if isinstance(loss, Cellwise) else bool(spread)
-        if spread is None or not usable:
+        if spread is None or not (np.ndim(spread) if isinstance(loss, Cellwise) else spread):
             spread = output_spread(loss, V, weights, cell_weights)
         if _is_steep(loss, spread):
             wide = _furthest(loss, V, weights, cell_weights) / STEEP_SPREADS
