@@ -58,7 +58,7 @@ class Regression:
         below, above = interval_offsets(
             self.stack, self.training, self.intervals, rows, predicted, coverage
         )
-        return np.maximum(predicted + below, self.floor.least), predicted + above
+        return self.floor.clip(predicted + below), self.floor.clip(predicted + above)
 
     @cached_property
     def intervals(self) -> Intervals:

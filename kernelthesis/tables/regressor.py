@@ -110,7 +110,7 @@ class AutoKernelRegressor(_Regressor):
     missing : {"refuse", "skip"}, default="refuse"
         Under "skip", NaN or masked cells of y are left out. X may always have missing cells.
     landmarks : "auto", int, array of int or None, default="auto"
-        A count or row numbers. "auto" takes 400 on a table of more than 3,000 distinct rows. Blocks
+        A count or row numbers. "auto" takes 300 on more than 4,000 distinct rows. Blocks
         of close rows restore the detail that landmarks lose. None makes the fit dense.
     tol : float, default=1e-6
         The relative duality gap above which a fit warns.

@@ -5,8 +5,8 @@
 # %% auto #0
 __all__ = ['LOOSE', 'TIGHT', 'RECIPES', 'MOST_OWN_KERNELS', 'TRIAL_BUDGET', 'OWN_BUDGET', 'ENOUGH_COMPLETE', 'DECADES',
            'PRICE_OF_A_DECADE', 'LEAST_ALPHA', 'SHRINKAGE', 'TUNING_ROWS', 'LEAST_SHARE', 'LONG_TABLE', 'LEAST_GAIN',
-           'Recipe', 'Learner', 'own_weights', 'follow_recipe', 'tune_learner', 'stacking_shares', 'all_shares',
-           'worth_a_long_fit', 'choose_learners', 'Stack', 'StackFit', 'fit_stack']
+           'Recipe', 'Learner', 'own_weights', 'follow_recipe', 'Candidate', 'candidate_fits', 'tune_learner',
+           'stacking_shares', 'all_shares', 'worth_a_long_fit', 'choose_learners', 'Stack', 'StackFit', 'fit_stack']
 
 # %% ../../nbs/appendix/tables/14_stacking.ipynb #a5fad63c
 from collections.abc import Callable, Iterator
@@ -22,7 +22,7 @@ from ..kernels.table import TableKernel
 from ..selection.likelihood import Hyperparameters
 from ..solution import Array, Indices
 from ..solvers.smoother import CholeskyPrecision, Smoother, Spectrum
-from .ridge import Plan, RidgeFunction, fit_ridge
+from .ridge import DENSE_ROWS, Plan, RidgeFunction, fit_ridge
 from .search import Prior, Search, learn_weights
 from .targets import TargetTransform
 from .training import Training, same_gaps
@@ -32,6 +32,13 @@ class Recipe(NamedTuple):
     ranked: bool
     logarithm: bool
     prior_scale: float
+
+    def suits(self, training: Training) -> bool:
+        """Tell whether the recipe can differ from the first on these rows."""
+        has_numbers = training.rows.numbers.size > 0
+        if self.prior_scale < LOOSE:
+            return has_numbers and len(training) <= TUNING_ROWS  # more rows overrule any prior
+        return has_numbers or not self.ranked
 
 
 LOOSE = 0.8
@@ -96,7 +103,7 @@ def follow_recipe(
     """Yield a recipe's learners. `filled` is Y with a guess in each missing cell."""
     transform = TargetTransform.fit(training.Y, training.weights, recipe.logarithm and not pooled)
     outputs = np.arange(filled.shape[1])
-    if recipe.logarithm and not (recipe.ranked and training.rows.numbers.size):
+    if recipe.logarithm and not recipe.ranked:
         outputs = np.flatnonzero(transform.logged)  # for the others, it would repeat the first
     if not outputs.size:
         return
@@ -123,32 +130,49 @@ def follow_recipe(
     if outputs.size:
         yield learner(shared, outputs)
 
-# %% ../../nbs/appendix/tables/14_stacking.ipynb #39620c55
-DECADES = np.array([0, 0.5, -0.5, 1, -1, 1.5, -1.5, 2, -2, 3, -3, 5])
+# %% ../../nbs/appendix/tables/14_stacking.ipynb #1194808f
+DECADES = np.array([0, 0.25, 0.5, -0.5, 1, -1, 1.5, -1.5, 2, -2, 3, -3, 5])
 PRICE_OF_A_DECADE = 4  # in rows' worth of error
 LEAST_ALPHA = 1e-9  # relative to the trace
 
 
+class Candidate(NamedTuple):
+    alpha: float
+    price: float  # a factor on its held-out error
+    smoother: Smoother
+
+
+def candidate_fits(
+    K: Array, T: Array, weights: Array, alpha: float, move: bool
+) -> Iterator[Candidate]:
+    """Yield the fit with the likelihood's alpha and, if it may `move`, with others around it."""
+    alpha = max(alpha, LEAST_ALPHA * K.trace())
+    if not move:
+        yield Candidate(alpha, 1.0, Smoother.fit(CholeskyPrecision.of(K, weights, alpha), T))
+        return
+    spectrum = Spectrum.of_gram(K, weights)
+    nugget = np.median(spectrum.eigenvalues)
+    factors = 10**DECADES
+    grid = np.maximum(
+        alpha * factors + nugget * np.maximum(factors - 1, 0), LEAST_ALPHA * K.trace()
+    )
+    prices = 1 + PRICE_OF_A_DECADE * DECADES**2 / len(T)
+    yield from map(Candidate, grid, prices, spectrum.smoothers(T, grid))
+
+# %% ../../nbs/appendix/tables/14_stacking.ipynb #39620c55
 def tune_learner(learner: Learner, sample: Training, move: bool) -> tuple[Learner, Array]:
     """Return the learner with each output's best alpha, and its held-out predictions."""
     targets = learner.targets(sample)
     T = np.nan_to_num(targets.Y)
     K = learner.kernel(sample.rows)
-    decades = DECADES if move else DECADES[:1]
-    grid = np.maximum(learner.alphas[0] * 10**decades, LEAST_ALPHA * K.trace())
-    prices = 1 + PRICE_OF_A_DECADE * decades**2 / len(T)
     alphas = learner.alphas.copy()
-    held_out = np.empty(T.shape)
-    fitted = np.empty(T.shape)
+    held_out = T.copy()
+    fitted = T.copy()
     for outputs, weights in same_gaps(targets.Y, sample.weights):
-        if move:
-            smoothers = Spectrum.of_gram(K, weights).smoothers(T[:, outputs], grid)
-        else:
-            smoothers = iter(
-                [Smoother.fit(CholeskyPrecision.of(K, weights, grid[0]), T[:, outputs])]
-            )
         least = np.full(len(outputs), np.inf)
-        for alpha, price, smoother in zip(grid, prices, smoothers, strict=True):
+        for alpha, price, smoother in candidate_fits(
+            K, T[:, outputs], weights, learner.alphas[0], move
+        ):
             residuals = sample.held_out(smoother)
             errors = price * np.einsum("i,ij->j", weights, residuals**2)
             better = errors < least
@@ -226,14 +250,12 @@ def choose_learners(
 ) -> list[Learner]:
     """Return the base learners that deserve a fit on all the rows."""
     sample = training.sample(TUNING_ROWS)
-    move = (
-        not pooled and training.split.groups is None and (sample is training or filled.shape[1] > 1)
-    )
+    # A sample of a long table takes its detail for noise, so there the likelihood knows better.
+    may_move = len(training) <= DENSE_ROWS or filled.shape[1] > 1
+    move = may_move and not pooled and training.split.groups is None
     learners = []
     held_out = []
-    for recipe in RECIPES:
-        if recipe.prior_scale < LOOSE and len(training) > TUNING_ROWS:
-            continue  # so many rows overrule any prior
+    for recipe in (recipe for recipe in RECIPES if recipe.suits(training)):
         for proposed in follow_recipe(recipe, training, filled, pooled):
             learner, predicted = tune_learner(proposed, sample, move)
             learners.append(learner)
@@ -287,7 +309,7 @@ class Stack:
         )
         return replace(self, functions=functions)
 
-
+# %% ../../nbs/appendix/tables/14_stacking.ipynb #c0ee7a85
 class StackFit(NamedTuple):
     stack: Stack
     fitted: Array
