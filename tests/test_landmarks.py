@@ -345,6 +345,17 @@ def test_a_dask_frames_columns_are_matched_by_name():
     assert model.score(reordered, Y) == model.score(frame, Y)
 
 
+def test_categories_on_dask_are_read_as_in_memory_or_refused():
+    X, Y, _ = sample(90)
+    table = pd.DataFrame({"a": X[:, 0], "kind": pd.Categorical(np.arange(90) % 3)})
+    frame = dd.from_pandas(table, npartitions=2)
+    model = OVKRegressor(landmarks=9, random_state=0).fit(table, Y)
+    assert_allclose(model.predict(frame).compute(), model.predict(table))
+    assert_allclose(model.score(frame, Y), model.score(table, Y))
+    with pytest.raises(ValueError, match=r"'kind' holds categories.*AutoKernelRegressor"):
+        model.fit(frame, Y)
+
+
 def test_dask_refusals(cluster):
     X, Y, s = (da.from_array(array, chunks=1000) for array in sample(3000))
     model = OVKRegressor(landmarks=5, random_state=0)

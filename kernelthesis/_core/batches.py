@@ -6,7 +6,7 @@
 __all__ = ['Sums', 'Visit', 'Combine', 'Result', 'MOST_KERNEL_VALUES', 'MOST_OUTPUT_CELLS', 'ARRAYS_OF_CELLS', 'SHORTEST_BATCH',
            'LONGEST_BATCH', 'FAN_IN', 'Scratch', 'Batch', 'ComputedRows', 'count_threads', 'on_threads', 'Batches',
            'batch_size', 'is_dask_frame', 'lazy_bands', 'read_dask', 'as_task', 'cut_like', 'current_cluster',
-           'send_once', 'lazy_total', 'DaskBatches', 'open_batches']
+           'send_once', 'lazy_total', 'DaskBatches', 'open_batches', 'bands_and_lengths', 'by_partition']
 
 # %% ../../nbs/appendix/core/08_batches.ipynb #24309d88
 import operator
@@ -515,3 +515,32 @@ def open_batches(
     return DaskBatches(
         read_dask(*arrays) if any(map(_is_unsized, arrays)) else arrays, size, persist
     )
+
+# %% ../../nbs/appendix/core/08_batches.ipynb #1d9dbb87
+def bands_and_lengths(X: Any) -> "tuple[list[Delayed], tuple[int, ...]]":
+    """Return the lazy partitions of X that hold any row, and their numbers of rows."""
+    import dask
+
+    bands = lazy_bands(X)
+    if _is_unsized(X):
+        lengths = dask.compute(*map(dask.delayed(len), bands), optimize_graph=False)
+    else:
+        lengths = X.chunks[0]
+    if not any(lengths):
+        raise ValueError("X has 0 rows; give a table with at least one.")
+    filled = [band for band, length in zip(bands, lengths, strict=True) if length]
+    return filled, tuple(filter(None, lengths))
+
+
+def by_partition(function: Callable[[Any], NDArray[Any]], X: Any, like: NDArray[Any]) -> Any:
+    """Return `function` of each partition of X, whose rows have the shape and type of `like`'s."""
+    import dask
+    import dask.array as da
+
+    bands, lengths = bands_and_lengths(X)
+    shared = send_once(function)
+    chunks = [
+        da.from_delayed(dask.delayed(as_task)(shared, band), (n, *like.shape[1:]), like.dtype)
+        for band, n in zip(bands, lengths, strict=True)
+    ]
+    return da.concatenate(chunks)

@@ -25,7 +25,7 @@ from ..kernels import Kernel, as_input_kernel
 from ..losses.radial import Loss
 from .inputs import check_inputs
 from .settings import Settings
-from ..operators import Term, as_operator, separable_terms
+from ..operators import OperatorLike, Term, as_operator, separable_terms
 from ..solution import Array, Indices, Solution
 
 # %% ../../nbs/appendix/model/02_expansion.ipynb #0ff1dee8
@@ -68,7 +68,7 @@ class Expansion:
         for rows in batches(X.shape[0], 2 * sum(self.coef.shape) + extra_floats):
             yield rows, self.predict(X[rows])
 
-    def attributes(self, operator: object, flat: bool = False) -> dict[str, object]:
+    def attributes(self, operator: OperatorLike, flat: bool = False) -> dict[str, object]:
         """Return a model's fitted attributes, by name. `flat` drops the axis of a single output."""
         assert self.solution is not None and self.solution.row_weights is not None
         used = np.flatnonzero(self.coef.any(axis=1))

@@ -7,7 +7,7 @@ __all__ = ['ARRAYS_OF_CELLS', 'LEAST_ZEROS', 'ROWS_TO_INSPECT', 'check_dense_fit
 
 # %% ../../nbs/appendix/model/03_fit.ipynb #750c60ca
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -56,7 +56,7 @@ def check_fit(settings: Settings, n_rows: int, n_columns: int) -> None:
 def gram_operator(terms: list[tuple[Array, Array | None]]) -> Gram:
     """Return the cheapest operator for W ↦ Σ K W A."""
     if len(terms) > 1:
-        return SumGram(terms)
+        return SumGram(cast("list[tuple[Array, Array]]", terms))  # every term of a sum has its A
     K, A = terms[0]
     return DenseGram(K) if A is None else SeparableGram(K, A)
 

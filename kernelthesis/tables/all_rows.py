@@ -12,7 +12,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from math import ceil
 from operator import add
-from typing import TYPE_CHECKING, NamedTuple, Self
+from typing import TYPE_CHECKING, NamedTuple, Self, cast
 
 import numpy as np
 from scipy import sparse
@@ -25,7 +25,7 @@ from kernelthesis._core.linalg import (
     slices,
     triangular_solve,
 )
-from .._core.rows import Rows
+from .._core.rows import Rows, stack_rows
 from ..kernels.encoding import EncodedTable
 from ..solution import Array, Indices
 from ..solvers.blocks import LANDMARK_TOLERANCE, Landmarks
@@ -54,14 +54,10 @@ class Share(NamedTuple):
         return replace(like, numbers=self.numbers, codes=self.codes, features=self.features)
 
 
-def _stacked(parts: Sequence[Rows]) -> Rows:
-    return sparse.vstack(parts, "csr") if sparse.issparse(parts[0]) else np.concatenate(parts)
-
-
 def _joined(shares: Sequence[Share]) -> Share:
     numbers, codes, features, Y, weights = zip(*shares, strict=True)
-    views = tuple(map(_stacked, zip(*features, strict=True)))
-    return Share(_stacked(numbers), _stacked(codes), views, _stacked(Y), _stacked(weights))
+    views = tuple(map(stack_rows, zip(*features, strict=True)))
+    return Share(stack_rows(numbers), stack_rows(codes), views, stack_rows(Y), stack_rows(weights))
 
 # %% ../../nbs/appendix/tables/51_all_rows.ipynb #9169a0b4
 @dataclass(frozen=True)
@@ -247,7 +243,7 @@ def refit_function(
     r = len(landmarks)
     refit = replace(
         function,
-        landmarks=landmarks.basis,
+        landmarks=cast("EncodedTable", landmarks.basis),
         coef=np.zeros_like(function.coef),
         landmark_coef=np.zeros((len(function.partition.blocks), r, len(learner.outputs))),
         level_coef=np.zeros_like(function.level_coef),

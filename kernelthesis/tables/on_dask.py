@@ -5,12 +5,11 @@
 # %% auto #0
 __all__ = ['SAMPLE_ROWS', 'CHECKING_ROWS', 'MOST_CLASSES', 'ENOUGH_OF_A_CLASS', 'Draw', 'draw_rows', 'fit_sample', 'PartReader',
            'fit_all_rows', 'CheckedRegression', 'fit_regressor', 'one_row_of_each_class', 'fit_classifier',
-           'on_one_thread', 'predict_numbers', 'predict_bounds', 'predict_probabilities', 'predict_classes',
-           'predict_sets', 'score_regressor', 'score_classifier']
+           'predict_numbers', 'predict_bounds', 'predict_probabilities', 'predict_classes', 'predict_sets',
+           'score_regressor', 'score_classifier']
 
 # %% ../../nbs/appendix/tables/52_on_dask.ipynb #959486a0
 from collections.abc import Callable, Hashable
-from copy import copy
 from dataclasses import dataclass, fields, replace
 from functools import cached_property, partial, reduce
 from operator import add, or_
@@ -19,23 +18,22 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 from sklearn.base import BaseEstimator
-from sklearn.utils.validation import check_is_fitted
 
-from .._core.batches import as_task, lazy_total, send_once
+from .._core.batches import as_task, by_partition, lazy_total, send_once
 from .._core.checks import is_dask
 from ..data.levels import find_levels
 from ..data.table import read_labels
 from ..kernels.encoding import TableEncoding
 from ..losses.defaults import working_unit
 from ..model.inputs import check_targets, column_names, in_training_order
-from ..model.on_dask import ScoreSums, r2_from_sums, score_sums
+from ..model.on_dask import ScoreSums, on_one_thread, r2_from_sums, score_sums
 from ..selection.conformal import Intervals, check_coverage
 from ..selection.split import split_rows
 from ..solution import Array, Indices
 from .all_rows import Share, refit_stack
 from .classification import Classification
 from .intervals import calibrate_stack
-from .partitions import Part, Partitions, by_partition
+from .partitions import Part, Partitions
 from .probabilities import fit_probabilities
 from .regression import Regression
 from .stacking import Stack
@@ -203,14 +201,6 @@ def fit_classifier(model: BaseEstimator, X: Any, y: Any, sample_weight: Any, gro
     model._fit = Classification(stack, calibration, checking, labels, own)
 
 # %% ../../nbs/appendix/tables/52_on_dask.ipynb #b8f778a4
-def on_one_thread(model: BaseEstimator) -> BaseEstimator:
-    """Return a copy of a fitted model for a worker, whose cores Dask already shares out."""
-    check_is_fitted(model)
-    single = copy(model)
-    single.n_jobs = 1
-    return single
-
-
 def _bounds(model: BaseEstimator, coverage: float, X: Any) -> Array:
     return np.stack(model.predict_interval(X, coverage), axis=-1)
 
