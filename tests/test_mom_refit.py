@@ -193,6 +193,21 @@ def test_a_kernel_fit_keeps_a_real_peak(sharpness, noise, n_wrong):
     assert model.outliers_[:n_wrong].all() and model.outliers_[n_wrong:].mean() < 0.02
 
 
+def test_a_kernel_fit_keeps_a_bump_on_a_flat_line():
+    X = np.random.default_rng(0).uniform(-5, 5, size=(200, 1))
+    bump = 3 * np.maximum(1 - X[:, 0] ** 2, 0)
+    assert fit(X, bump, kernel="rbf").score(X, bump) > 0.99
+
+
+@pytest.mark.parametrize("kernel", [None, "rbf", "table"])
+def test_chance_ties_are_not_copies(kernel):
+    level = np.arange(400) % 4
+    y = np.random.default_rng(0).random(400) < np.array([0.05, 0.3, 0.6, 0.9])[level]
+    frame = pd.DataFrame({"level": pd.Categorical(level)})
+    rates = np.bincount(level, y) / 100
+    assert_allclose(fit(frame, y, kernel=kernel).predict(frame[:4]), rates, atol=0.06)
+
+
 @pytest.mark.parametrize("learner", [MoMRegressor, MoMClassifier])
 def test_a_precomputed_kernel_in_a_cross_validation(learner):
     X, y = make_moons(100, noise=0.15, random_state=0)

@@ -41,7 +41,7 @@ def coefficient_coverage(n: int, share: float, n_repeats: int, rng: np.random.Ge
         model = MoMRegressor(random_state=rng).fit(sample.X, sample.y)
         errors = model.coef_ - sample.coef
         covered.append(np.abs(errors) < NORMAL_QUANTILE * model.coef_stderr_)
-        our_squares += errors @ errors
+        our_squares += float(errors @ errors)
         oracle_squares += sample.oracle_error() ** 2
     return {
         "rows": n,

@@ -16,8 +16,8 @@ from ..mom.summary import Errors
 # %% ../../nbs/appendix/migrations/30_mom.ipynb #a668e32d
 @upgrades(MoMRegressor)
 def gather_mom_standard_errors(model: MoMRegressor, saved_format: int) -> None:
-    vars(model).setdefault("_output_names", None)
-    freedoms = vars(model).pop("_freedom", None)
+    model.__dict__.setdefault("_output_names", None)
+    freedoms = model.__dict__.pop("_freedom", None)
     errors = []
     if freedoms is not None:
         standard = np.column_stack([model.intercept_stderr_, np.atleast_2d(model.coef_stderr_)])
@@ -28,4 +28,4 @@ def gather_mom_standard_errors(model: MoMRegressor, saved_format: int) -> None:
 
 @upgrades(MoMMetricLearner)
 def drop_stored_mom_metric(model: MoMMetricLearner, saved_format: int) -> None:
-    vars(model).pop("metric_", None)
+    model.__dict__.pop("metric_", None)

@@ -223,7 +223,7 @@ class MoMClassifier(ClassifierMixin, MoMEstimator):
 
     def predict(self, X: Any) -> NDArray[Any]:
         """Return the most probable class."""
-        best = self._from_scores(self._new_rows(X), partial(np.argmax, axis=1))
+        best = self._from_scores(self._new_rows(X), lambda scores: scores.argmax(axis=1))
         return self.classes_[best]
 
     def score(self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None = None) -> float:

@@ -8,7 +8,7 @@ __all__ = ['THRESHOLD', 'PAIRS_OF_EACH_KIND', 'PairHinge', 'most_pair_blocks', '
 # %% ../../nbs/3_median_of_means/11_metric_learning.ipynb #1f26388a
 import math
 from functools import partial
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 from numpy.typing import ArrayLike

@@ -24,7 +24,7 @@ from kernelthesis.mom.inference import (
     closeness,
     concentrate,
 )
-from .whitening import standardise
+from .whitening import in_units, standardise
 from ..solution import Array, Indices, Solution
 
 # %% ../../nbs/3_median_of_means/13_refit.ipynb #2b0fcf94
@@ -89,7 +89,7 @@ def search(sample: Sample, distances: Array, start: Array, rng: np.random.Genera
     n_steps = min(FINAL_ROW_STEPS // len(many), n_starts)
     finalists = candidates[[*leaders, favourite]]
     finalists, scales = concentrate(sample.take(many), finalists, n_steps, FINE)
-    return finalists[[scales.argmin(), -1]]
+    return finalists[[int(scales.argmin()), -1]]
 
 # %% ../../nbs/3_median_of_means/13_refit.ipynb #f08bc740
 REJECTED = 3  # scales
@@ -141,9 +141,9 @@ def remoteness(views: list[Array], few: Indices) -> Array:
         central = few
         for _ in range(3):  # from all of `few`, then twice from the nearest half
             units = standardise(rows[central])
-            sizes = np.linalg.norm((rows[few] - units.centre) / units.scale, axis=1)
+            sizes = np.linalg.norm(in_units(rows[few], units.centre, units.scale), axis=1)
             central = few[sizes <= np.median(sizes)]
-        distances = np.linalg.norm((rows - units.centre) / units.scale, axis=1)
+        distances = np.linalg.norm(in_units(rows, units.centre, units.scale), axis=1)
         found.append(distances / (np.median(sizes) or np.inf))
     return np.max(found, axis=0)
 

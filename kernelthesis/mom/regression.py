@@ -4,8 +4,8 @@
 
 # %% auto #0
 __all__ = ['FEWEST_START_BLOCKS', 'TIES_LEVEL', 'MOST_REJECTED', 'OPINION_ROWS', 'Training', 'Fit', 'refitted', 'descended',
-           'explains_ties', 'fit_with_refit', 'suits_refit', 'fit_without_refit', 'Uncertainty', 'uncertainty_of',
-           'MoMRegressor']
+           'explains_ties', 'fit_with_refit', 'suits_refit', 'checked_descent', 'ordinary_descent', 'Uncertainty',
+           'uncertainty_of', 'MoMRegressor']
 
 # %% ../../nbs/3_median_of_means/09_regression.ipynb #f8f9fbb6
 import math
@@ -47,6 +47,7 @@ from kernelthesis.mom.kernels import (
     choose_width,
     finish_trial,
     global_start,
+    left_out_fits,
     local_starts,
 )
 from .learner import WHITENING_COPIES, MoMEstimator, as_matrix
@@ -153,7 +154,7 @@ def refitted(data: Training, settings: Settings, block_size: int) -> tuple[Fit, 
     few_weights = counts[few] / counts.mean()
     problem = LeastSquares(frame.take(few), targets.values[few], few_weights, settings.centred)
     starts = central_start(problem, max(len(few) // block_size, 1), rng)
-    views = [frame.Z] if settings.has_kernel else [standardise(X).values, frame.Z]
+    views = [frame.Z] if settings.has_kernel else [X, frame.Z]
     distances = remoteness(views, few)
 
     def refit(output: int, start: Array) -> Refit:
@@ -295,7 +296,7 @@ def fit_with_refit(data: Training, settings: Settings) -> Fit:
     n_outliers = int(rejected[data.kept].any(axis=1).sum())
     return replace(fit, n_blocks=settings.n_blocks or blocks_for(n_outliers, n, most))
 
-
+# %% ../../nbs/3_median_of_means/09_regression.ipynb #59b1ec4d
 def suits_refit(data: Training, settings: Settings) -> bool:
     """Tell whether the refit would fit the signal, and not just a value that most rows share."""
     if settings.n_blocks == 1:
@@ -311,19 +312,32 @@ def suits_refit(data: Training, settings: Settings) -> bool:
     return bool(np.mean(rejected[~tied]) < MOST_REJECTED)
 
 
-def fit_without_refit(data: Training, settings: Settings, checked: bool) -> Fit:
-    """Return the descent's answer. The refit may choose its penalty, and check it."""
-    needs_penalty = settings.has_kernel and settings.alpha is None
-    if not checked and not needs_penalty:
-        return descended(data, settings)
+def checked_descent(data: Training, settings: Settings) -> Fit:
+    """Return the descent's answer. The refit checks it, and chooses a kernel's penalty."""
     second = _second_opinion(data, settings)
-    if needs_penalty:
+    if settings.has_kernel and settings.alpha is None:
         alpha = float(second.frame.alpha[0] * np.median(second.penalty_factors))
         settings = replace(settings, alpha=alpha)
     fit = descended(data, settings)
-    if checked:
-        _doubt_descent(fit, second, data)
+    _doubt_descent(fit, second, data)
     return fit
+
+
+def ordinary_descent(data: Training, settings: Settings) -> Fit:
+    """Return the descent's answer where no refit applies, so that squared errors tune a kernel."""
+    if not settings.has_kernel or settings.alpha is not None:
+        return descended(data, settings)
+    split = data.split
+    Y = data.Y[split.rows]
+    if settings.n_blocks != 1:  # the blocks will resist outliers, and so must the choice
+        Y = stats.rankdata(Y, axis=0)
+    frame = settings.whiten(data.X[split.rows], n_blocks=1)
+    factors = []
+    for y in standardise(Y, settings.centred).values.T:
+        sample = Sample.of(frame, y, split.weights, settings.centred)
+        _, R = left_out_fits(sample, split.repeats, np.ones(len(y)), PENALTY_FACTORS)
+        factors.append(PENALTY_FACTORS[np.argmin(R**2 @ split.weights)])
+    return descended(data, replace(settings, alpha=float(frame.alpha[0] * np.median(factors))))
 
 # %% ../../nbs/3_median_of_means/09_regression.ipynb #9e51e932
 @dataclass(frozen=True)
@@ -513,8 +527,10 @@ class MoMRegressor(MultiOutputMixin, RegressorMixin, MoMEstimator):
         is_refit = bool(self.refit) and not is_ordinary
         if is_refit:
             fit = fit_with_refit(data, settings)
+        elif is_ordinary:
+            fit = ordinary_descent(data, settings)
         else:
-            fit = fit_without_refit(data, settings, checked=not is_ordinary)
+            fit = checked_descent(data, settings)
         has_errors = settings.alpha == 0 and (is_refit or fit.n_blocks == 1)
         rejects = is_refit or (fit.n_blocks > 1 and not is_ordinary)
         uncertainty = uncertainty_of(fit, data, clusters, settings.centred, rejects, has_errors)

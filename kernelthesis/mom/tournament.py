@@ -262,7 +262,7 @@ class TournamentSearch(Wrapper):
         self.n_blocks_ = len(rounds.risks)
         self.matches_ = play_matches(rounds.risks)
         self.played_ = ~np.eye(len(candidates), dtype=bool)
-        if rounds.distances is not None:
+        if rounds.distances is not None and self.threshold is not None:
             self.played_ &= np.median(rounds.distances, axis=0) > self.threshold
         mean_risks = rounds.risks.mean(axis=0)
         self.best_index_, self.champions_ = pick_winner(self.matches_, self.played_, mean_risks)
