@@ -4,12 +4,12 @@
 
 # %% auto #0
 __all__ = ['ROUNDING', 'conformal_quantile', 'fewest_scores', 'design_effect', 'Scores', 'Intervals', 'check_coverage',
-           'ridge_alpha', 'calibrate_intervals', 'intervals']
+           'ridge_alpha']
 
 # %% ../../nbs/1_duality/14_conformal.ipynb #d8f0ba8b
 import math
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 
@@ -156,21 +156,3 @@ def ridge_alpha(alpha: float, robust_weights: Array) -> float:
     """Return the penalty of the ridge fit that resembles a robust one."""
     active = robust_weights[robust_weights > 0]
     return alpha / float(np.median(active)) if active.size else alpha
-
-
-def calibrate_intervals(
-    kernel: Kernel, alpha: float, X: Rows, Y: Array, weights: Array, rows: Indices, residuals: Array
-) -> Any:
-    rows, first = np.unique(rows, return_index=True)
-    split = Split(rows, weights[rows], np.ones(len(rows)), np.arange(len(Y)))
-    R = np.where(np.isnan(Y[rows]), np.nan, residuals[first])
-    predicted: Any = np.ma.masked_invalid(Y[rows] - R)
-    predicted = np.where(predicted.mask, predicted.mean(axis=0).filled(0), predicted.data)
-    return Intervals.fit(kernel, X, split, R, predicted, alpha=alpha)
-
-
-def intervals(state: Any, X: Rows, predicted: Array, coverage: float) -> tuple[Array, Array]:
-    from kernelthesis.migrations.tuners import intervals_from_dict
-
-    record = intervals_from_dict(state) if isinstance(state, dict) else state
-    return record.predict(X, predicted, coverage)

@@ -25,6 +25,7 @@ from ..losses.radial import Loss, RadialLoss
 from ..model.fit import gram_operator
 from ..model.settings import Settings
 from ..operators import Term
+from .cells import CellFitter, can_reweight, suits_cells
 from .leave_one_out import curvatures, newton_left_out
 from .plan import Plan
 from .split import Fold, Split
@@ -187,7 +188,7 @@ class HeldOut:
     positions: Indices  # in the split
     rows: Indices  # in the data
     weights: Array
-    gap: float = 0.0
+    gap: float = 0.0  # NaN for a fit that has no certificate
     converged: bool = True
 
     def once(self, split: Split) -> tuple[Split, Array]:
@@ -251,6 +252,10 @@ class Validator:
         self._on_folds: list[tuple[Fold, Refitter]] = [
             (fold, Refitter(V, fold.train, fold.train_weights, settings)) for fold in split.folds()
         ]
+        self._cell_weights = settings.cell_weights  # which only curves have
+        self._on_cells = None
+        if self._cell_weights is not None and suits_cells(V, split):
+            self._on_cells = CellFitter(V, split, self.intercept)
 
     def _has_formula(self, design: Design, loss: Loss) -> bool:
         whole_rows = data_fit(loss, self.V, self.split.weights).rotation_invariant
@@ -263,6 +268,13 @@ class Validator:
 
     def measure(self, design: Design, loss: Loss, alphas: Array) -> Iterator[HeldOut]:
         """Yield the held-out residuals for each alpha."""
+        if self._on_cells is not None and isinstance(design, DenseDesign) and design.separable:
+            fit = data_fit(
+                loss, self.V - self._on_cells.centre, self.split.weights, self._cell_weights
+            )
+            if can_reweight(fit):
+                found = (self._on_cells.held_out(*design.terms[0], fit, alpha) for alpha in alphas)
+                return (replace(self._of_every_row(R), gap=np.nan) for R in found)
         if not isinstance(loss, RadialLoss) or not self._has_formula(design, loss):
             return (self._refits(design, loss, float(alpha)) for alpha in alphas)
         if self.is_exact(design, loss):

@@ -6,7 +6,7 @@
 __all__ = ['WIDTHS', 'THRESHOLDS', 'ALPHAS', 'DOUBLINGS', 'NUDGE', 'LEAST_GAIN', 'CLEAR_GAIN', 'Judge', 'FIRST_ALPHA',
            'HIGHEST_START', 'LEAST_CENTRED_TRACE', 'LONG_SEARCH', 'RANKING_TOL', 'LONGEST_RESIDUAL', 'residual_weight',
            'Score', 'line_search', 'Trial', 'Tuning', 'AlphaSearch', 'search_width_and_threshold', 'as_list',
-           'listed_losses', 'is_cellwise', 'check_alphas', 'any_kernel', 'tune', 'search', 'winner', 'distance_judge']
+           'listed_losses', 'is_cellwise', 'check_alphas', 'any_kernel', 'tune', 'distance_judge']
 
 # %% ../../nbs/appendix/selection/05_search.ipynb #5c9c7b96
 import math
@@ -319,14 +319,6 @@ def tune(
                 search_width_and_threshold(X, plan, candidate, terms, spread, alpha_search)
     assert alpha_search.tuning is not None
     return alpha_search.tuning
-
-# %% ../../nbs/appendix/selection/05_search.ipynb #05365346
-def search(X: Rows, V: Array, plan: Plan, settings: Settings, judge: Judge) -> list[Trial]:
-    return list(tune(X, V, plan, settings, judge).trials)
-
-
-def winner(trials: list[Trial]) -> Trial:
-    return Tuning(tuple(trials), min(trials, key=lambda trial: trial.rank), None).winner()
 
 # %% ../../nbs/appendix/selection/05_search.ipynb #ecadb089
 LONGEST_RESIDUAL = 1e6  # in spreads; one absurd output would round away every other row

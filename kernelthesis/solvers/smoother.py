@@ -13,6 +13,7 @@ from typing import Protocol, Self
 
 import numpy as np
 from scipy.linalg import eigh
+from scipy.linalg.lapack import dtrtri
 
 from kernelthesis._core.linalg import (
     EPS,
@@ -129,17 +130,19 @@ class CholeskyPrecision:
         return cls(shifted_cholesky(K, shift), shift)
 
     @cached_property
-    def inverse(self) -> Array:
-        return cholesky_inverse(self.factor.copy())
+    def _root(self) -> Array:
+        """The transposed inverse of the factor, at half the cost of P: P = root @ root.T."""
+        inverse, _ = dtrtri(self.factor.T, lower=False)
+        return np.triu(inverse)
 
     def solve(self, B: Array) -> Array:
         return cholesky_solve(self.factor, B)
 
     def diagonal(self) -> Array:
-        return self.inverse.diagonal()
+        return row_dots(self._root, self._root)
 
     def block(self, rows: Indices) -> Array:
-        return self.inverse[np.ix_(rows, rows)]
+        return outer_gram(self._root[rows])
 
 # %% ../../nbs/appendix/solvers/04_smoother.ipynb #eb660028
 @dataclass(frozen=True)
