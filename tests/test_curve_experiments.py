@@ -35,10 +35,10 @@ def test_the_tuned_models_learn_from_a_gram_matrix():
     assert errors["ridge"].mean() < errors["mean curve"].mean() / 2
 
 
-def test_the_quick_suite_meets_its_memory_targets():
+def test_the_quick_suite_needs_little_memory():
     lines = list(curves(quick=True))
     assert len(lines) == 3
-    assert all(0 < line.value <= line.at_most for line in lines)
+    assert all(0 < line.value <= 250 for line in lines)
 
 
 def drawn(ax):

@@ -39,7 +39,7 @@ def can_reweight(fit: DataFit) -> bool:
 # %% ../../nbs/appendix/selection/09_cells.ipynb #34e8fd14
 FREE_INTERCEPT = 1e4  # τ over every other variance; larger would cost digits
 MOST_REWEIGHTINGS = 10
-SETTLED = 0.02  # the weights' mean relative change at which to stop
+SETTLED = 0.03  # the weights' mean relative change at which to stop
 
 
 class CellFitter:

@@ -21,6 +21,7 @@ from .._core.rows import Rows, dense, holds_objects
 from ..data.columns import Categories, Column, Numbers, Times, Vectors
 from ..data.table import Table
 from ..features.items import distinct
+from ..kernels.encoding import EncodedTable
 from ..solution import Array, Indices
 
 # %% ../../nbs/appendix/selection/01_ties.ipynb #b98bd440
@@ -92,6 +93,8 @@ class InputValues:
             for place, column in enumerate(X.columns):
                 cells[:, place] = cell_numbers(column[rows])
             return cls(cells, np.array([isinstance(column, Categories) for column in X.columns]))
+        if isinstance(X, EncodedTable):
+            return cls._of_views(X[rows])
         if is_gram:
             matrix: Rows = _first_alike(X, rows)[:, None]
         elif holds_objects(X):
@@ -99,6 +102,13 @@ class InputValues:
         else:
             matrix = X[rows] if sparse.issparse(X) else X[rows].reshape(len(rows), -1)
         return cls(matrix, np.zeros(matrix.shape[1], dtype=bool))
+
+    @classmethod
+    def _of_views(cls, X: EncodedTable) -> Self:
+        objects = [cls.of(view, np.arange(len(X))).codes() for view in X.features]
+        is_category = np.zeros(X.n_views, dtype=bool)
+        is_category[X.code_views] = True
+        return cls(np.column_stack([X.numbers, X.codes, *objects]), is_category)
 
     def codes(self) -> Indices:
         """Return the rank of each row among the distinct inputs."""
