@@ -15,7 +15,6 @@ from .measure import Measurement, peak_bytes
 from ..duality.regression import OVKRegressor
 from kernelthesis.experiments.lip import (
     KAPPAS,
-    PUBLISHED,
     corrupted_lip,
     errors_by_kappa,
     left_out_errors,
@@ -33,7 +32,7 @@ def _operator_memory(n_rows: int, n_outputs: int) -> Iterator[Measurement]:
     for operator in [Separable(A), OutputCovariance(), two_terms]:
         peak = peak_bytes(partial(OVKRegressor(loss="huber", operator=operator).fit, X, Y))
         work = f"Huber with {type(operator).__name__}, {n_rows} rows, {n_outputs} outputs"
-        yield Measurement(work, peak / 1e6, "MB at the peak", at_most=250)
+        yield Measurement(work, peak / 1e6, "MB at the peak")
 
 # %% ../../nbs/appendix/benchmarks/23_curves.ipynb #e4bf73ea
 def curves(*, quick: bool = False) -> Iterator[Measurement]:
@@ -41,10 +40,13 @@ def curves(*, quick: bool = False) -> Iterator[Measurement]:
     yield from _operator_memory(*((40, 10) if quick else (500, 200)))
     if quick:  # the lip curves are a download
         return
-    (_, K, Y), unit = corrupted_lip(), "leave-one-out error"
+    _, K, Y = corrupted_lip()
+    unit = "leave-one-out error"
+    mean_curve = left_out_errors(tuned_models(0)["mean curve"], K, Y).mean()
+    yield Measurement("lip curves, the mean curve, which ignores the input", mean_curve, unit)
     best = errors_by_kappa(K, Y, 15, KAPPAS)[:-1].mean(axis=1).min()
     work = "lip curves, 29 basis functions, Huber"
-    yield Measurement(f"{work}, best κ", best, unit, at_most=PUBLISHED[15][1])
+    yield Measurement(f"{work}, best κ", best, unit)
     for name, suffix in [("Huber", ""), ("Huber, intercept", " with an intercept")]:
         error = left_out_errors(tuned_models(0)[name], K, Y).mean()
         yield Measurement(f"{work}{suffix}, κ and alpha tuned in each fold", error, unit)

@@ -129,7 +129,8 @@ class FunctionalRegressorCV(FunctionalRegressor):
         The winning "kernel", "loss", "alpha", "basis" and "n_basis", as `FunctionalRegressor` takes
         them. The fitted attributes of that class are here too.
     alpha_, cv_error_, cv_results_
-        As in `OVKRegressorCV`. The results also have the keys "basis" and "n_basis".
+        As in `OVKRegressorCV`. The results also have the keys "basis" and "n_basis". A candidate
+        that was fitted directly to the samples of curves with gaps has a "dual_gap" of NaN.
 
     Examples
     --------

@@ -27,12 +27,15 @@ from ..solution import Array, progress
 # %% ../../nbs/5_experiments/24_raw_lip.ipynb #92129bb4
 def rivals(random_state: int) -> dict[str, Any]:
     """Return the mean curve and the two linear methods."""
-    folds, sizes = KFold(5, shuffle=True, random_state=random_state), [1, 2, 3, 4, 6, 8]
-    pls, scoring = PLSRegression(scale=False), "neg_mean_squared_error"
+    folds = KFold(5, shuffle=True, random_state=random_state)
+    sizes = [1, 2, 3, 4, 6, 8]
+    pls = PLSRegression(scale=False)
     return {
         "mean curve": DummyRegressor(),
         "RidgeCV": RidgeCV(np.logspace(-3, 7, 31)),
-        "PLS": GridSearchCV(pls, {"n_components": sizes}, cv=folds, scoring=scoring),
+        "PLS": GridSearchCV(
+            pls, {"n_components": sizes}, cv=folds, scoring="neg_mean_squared_error"
+        ),
     }
 
 
@@ -47,7 +50,8 @@ def nested_errors(model: Any, X: Array, Y: Array, folds: KFold) -> dict[str, flo
 # %% ../../nbs/5_experiments/24_raw_lip.ipynb #649374c3
 def damaged_curves(Y: Array, random_state: int) -> dict[str, Array]:
     """Return copies of Y with each kind of damage."""
-    rng, (n, n_points) = np.random.default_rng(random_state), Y.shape
+    rng = np.random.default_rng(random_state)
+    n, n_points = Y.shape
     spikes = (rng.random(Y.shape) < 0.05) * rng.choice([-10, 10], Y.shape) * Y.std()
     scattered = rng.random(Y.shape) < 1 / 3
     stretch = (np.arange(n_points) + rng.integers(n_points, size=(n, 1))) % n_points < n_points / 3
@@ -60,7 +64,8 @@ def damaged_curves(Y: Array, random_state: int) -> dict[str, Array]:
 
 
 def interpolated(Y: Array) -> Array:
-    at, seen = np.arange(Y.shape[1]), ~np.isnan(Y)
+    at = np.arange(Y.shape[1])
+    seen = ~np.isnan(Y)
     return np.array([np.interp(at, at[kept], y[kept]) for y, kept in zip(Y, seen, strict=True)])
 
 # %% ../../nbs/5_experiments/24_raw_lip.ipynb #504fdc04
@@ -106,10 +111,15 @@ def raw_lip(*, quick: bool = False, random_state: int = 0, verbose: bool = False
     True
     """
     _, X, Y = with_outliers()
-    X, Y = (X[:, ::32], Y[:, ::32]) if quick else (X, Y)
-    real, thin = X[:N_REAL], Y[:N_REAL, :: 1 if quick else 8]
-    outer, few = (KFold(2 if quick else k, shuffle=True, random_state=random_state) for k in (6, 4))
-    kernel, alphas = Gaussian().resolve(real), [0.3] if quick else None
+    if quick:
+        X = X[:, ::32]
+        Y = Y[:, ::32]
+    real = X[:N_REAL]
+    thin = Y[:N_REAL, :: 1 if quick else 8]
+    outer = KFold(2 if quick else 6, shuffle=True, random_state=random_state)
+    few = KFold(2 if quick else 4, shuffle=True, random_state=random_state)
+    kernel = Gaussian().resolve(real)
+    alphas = [0.3] if quick else None
     cheap = FunctionalRegressorCV(
         kernel=kernel, alphas=alphas, cv=few, basis="samples", missing="skip"
     )

@@ -58,7 +58,9 @@ def first_rows(data: Bunch, n: int | None) -> Bunch:
 # %% ../../nbs/5_experiments/22a_tags.ipynb #5ee9f1be
 def rivals(data: Bunch, n_trees: int, seed: int) -> dict[str, tuple[Array, Array]]:
     """Return each rival's label sets for the test rows, and its scores for the labels."""
-    X, Y, machine = data.X_train, data.Y_train, OneVsRestClassifier(SVC(kernel="precomputed"))
+    X = data.X_train
+    Y = data.Y_train
+    machine = OneVsRestClassifier(SVC(kernel="precomputed"))
     grid = GridSearchCV(machine, {"estimator__C": [1, 3, 10]}, scoring=make_scorer(f1), cv=3)
     kernels = [Gaussian(factor / X.var(axis=0).sum()) for factor in (1, 2, 4, 8)]
     searches = [(copy(grid).fit(kernel(X), Y), kernel) for kernel in kernels]
@@ -67,7 +69,8 @@ def rivals(data: Bunch, n_trees: int, seed: int) -> dict[str, tuple[Array, Array
 
     forest = RandomForestRegressor(n_trees, max_features="sqrt", oob_score=True, random_state=seed)
     votes = forest.fit(X, Y).predict(data.X_test)
-    cut = max(np.arange(2, 11) / 20, key=lambda cut: f1(Y, forest.oob_prediction_ > cut))
+    thresholds = np.linspace(0.1, 0.5, 9).round(2)
+    cut = max(thresholds, key=lambda cut: f1(Y, forest.oob_prediction_ > cut))
     return {
         "tuned one-against-rest SVC": (svc.predict(K), svc.decision_function(K)),
         "random forest": (votes > 0.5, votes),
@@ -77,7 +80,8 @@ def rivals(data: Bunch, n_trees: int, seed: int) -> dict[str, tuple[Array, Array
 # %% ../../nbs/5_experiments/22a_tags.ipynb #cabf3465
 def against_rivals(data: Bunch, n_trees: int = 200, seed: int = 0) -> Table:
     """Return the test scores of `IOKRCV()` and of each rival, and how far that rival is behind."""
-    model, Y = IOKRCV(random_state=seed).fit(data.X_train, data.Y_train), data.Y_test
+    model = IOKRCV(random_state=seed).fit(data.X_train, data.Y_train)
+    Y = data.Y_test
     ours = model.predict(data.X_test), model.decision_function(data.X_test)
     table: Table = []
     for name, (sets, scores) in ({"IOKRCV()": ours} | rivals(data, n_trees, seed)).items():
@@ -138,8 +142,11 @@ def tags(*, quick: bool = False, random_state: int = 0, verbose: bool = False) -
     Report
         The test scores on Yeast and on Bibtex, and the effect of the rank on Bibtex.
     """
-    n, n_trees, ranks = (100, 30, [4, 16]) if quick else (None, 200, [16, 64, 128, 256, 512])
-    yeast, data = first_rows(load_yeast(), n), first_rows(load_bibtex(), n)
+    n = 100 if quick else None
+    n_trees = 30 if quick else 200
+    ranks = [4, 16] if quick else [16, 64, 128, 256, 512]
+    yeast = first_rows(load_yeast(), n)
+    data = first_rows(load_bibtex(), n)
     tuned = IOKRCV(random_state=random_state, verbose=verbose)
     seconds = timed(tuned.fit, data.X_train, data.Y_train)[1]
     chosen = {"output kernel": tuned.output_kernel_, "rank": tuned.rank_ or "all"}

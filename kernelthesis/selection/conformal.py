@@ -20,6 +20,7 @@ from kernelthesis.selection.noise import (
     NoiseModel,
     Surroundings,
     choose_reference,
+    fit_noise,
     hidden_reference,
 )
 from .split import Split
@@ -126,10 +127,8 @@ class Intervals:
         surroundings = Surroundings(kernel, basis, split.repeats[reference], alpha)
         distance, near = surroundings.measure(X[split.rows], hidden_reference(split, reference))
         spread = distance * spread
-        noise = NoiseModel.fit(residuals, predicted, split, reference, near, spread)
-        if shared_noise:
-            noise = noise.shared()
-        values = residuals / (spread * noise.sizes(predicted, near))
+        noise, sizes = fit_noise(residuals, predicted, spread, split, reference, near, shared_noise)
+        values = residuals / (spread * sizes)
         return cls(surroundings, noise, Scores(values, split.weights, split.repeats, split.groups))
 
     def scale(self, X: Rows, predicted: Array) -> Array:

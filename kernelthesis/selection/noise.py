@@ -5,12 +5,11 @@
 # %% auto #0
 __all__ = ['FEWEST_REFERENCE_ROWS', 'MOST_REFERENCE_ROWS', 'SMALLEST_ALPHA', 'LARGEST_SIZE', 'N_KNOTS', 'SLOPE_PENALTY',
            'PRIOR_NEIGHBOURS', 'SCORING_STEPS', 'STEP_LENGTH', 'SURPRISE_RANGE', 'choose_reference', 'hidden_reference',
-           'Surroundings', 'NoiseModel']
+           'Surroundings', 'NoiseModel', 'fit_noise']
 
 # %% ../../nbs/appendix/selection/07_noise.ipynb #a4d5cea8
 import math
 from dataclasses import dataclass, replace
-from typing import Self
 
 import numpy as np
 from sklearn import get_config
@@ -135,19 +134,20 @@ def _rank_knots(predicted: Array, residuals: Array, n_independent: float) -> Arr
     return knots + np.outer(np.linspace(-1, 1, N_KNOTS), two_errors)
 
 
-def _fisher_scoring(clues: Array, sizes: Array, weights: Array) -> Array:
-    """Return θ for each output, fitted as if the sizes were exponentially distributed."""
+def _fisher_scoring(clues: Array, sizes: Array, weights: Array) -> tuple[Array, Array]:
+    """Return θ, fitted as if the sizes were exponential, and each row's first-order share in it."""
     cell_weights = (weights[:, None] * ~np.isnan(sizes)).T
     sizes = np.nan_to_num(sizes).T
     penalty = np.array([1e-9, SLOPE_PENALTY, SLOPE_PENALTY, SLOPE_PENALTY])  # θ₀ is all but free
     information = np.einsum("jik,ji,jil->jkl", clues, cell_weights, clues) + np.diag(penalty)
+    covariance = np.linalg.inv(information)
     theta = np.zeros((len(sizes), len(penalty)))
     for _ in range(SCORING_STEPS):
         expected = np.exp(np.einsum("jik,jk->ji", clues, theta))
-        surprise = np.clip(sizes / expected, *SURPRISE_RANGE) - 1
-        gradient = np.einsum("jik,ji->jk", clues, cell_weights * surprise) - penalty * theta
-        theta += STEP_LENGTH * np.linalg.solve(information, gradient[..., None])[..., 0]
-    return theta
+        surprise = cell_weights * (np.clip(sizes / expected, *SURPRISE_RANGE) - 1)
+        gradient = np.einsum("jik,ji->jk", clues, surprise) - penalty * theta
+        theta += STEP_LENGTH * np.einsum("jkl,jl->jk", covariance, gradient)
+    return theta, (clues * surprise[..., None]) @ covariance
 
 # %% ../../nbs/appendix/selection/07_noise.ipynb #b65bc1d2
 @dataclass(frozen=True)
@@ -157,30 +157,6 @@ class NoiseModel:
     reference_sizes: Array  # (reference rows, d)
     knots: Array  # (N_KNOTS, d): the predictions that have evenly spaced ranks
     theta: Array  # (d, 4)
-
-    @classmethod
-    def fit(
-        cls,
-        residuals: Array,
-        predicted: Array,
-        split: Split,
-        reference: Indices,
-        near: Indices,
-        spread: Array | float = 1.0,
-    ) -> Self:
-        """Fit held-out residuals, in which NaN is a cell that was not observed."""
-        sizes = np.abs(residuals) / spread
-        sizes /= _unit_size(sizes)
-        n_observations = split.repeats.sum()
-        n_independent = n_observations if split.groups is None else split.groups.max() + 1
-        blank = cls(
-            reference_sizes=np.minimum(np.nan_to_num(sizes[reference], nan=1.0), LARGEST_SIZE),
-            knots=_rank_knots(predicted, residuals, n_independent),
-            theta=np.zeros((residuals.shape[1], 4)),
-        )
-        # Rows of one group may all tell the same thing, so the penalty is set against the groups.
-        weights = split.weights * (n_independent / split.weights.sum())
-        return replace(blank, theta=_fisher_scoring(blank.clues(predicted, near), sizes, weights))
 
     def clues(self, predicted: Array, near: Indices) -> Array:
         """Return the four terms of the formula, in an array of shape (d, n, 4)."""
@@ -197,6 +173,42 @@ class NoiseModel:
         """Return the expected sizes, shaped like `predicted`."""
         return np.exp(np.einsum("jik,jk->ij", self.clues(predicted, near), self.theta))
 
-    def shared(self) -> Self:
-        """Return the model whose outputs all have the mean θ, as suits the points of a curve."""
-        return replace(self, theta=np.tile(self.theta.mean(axis=0), (len(self.theta), 1)))
+# %% ../../nbs/appendix/selection/07_noise.ipynb #45de0b12
+def fit_noise(
+    residuals: Array,
+    predicted: Array,
+    spread: Array | float,
+    split: Split,
+    reference: Indices,
+    near: Indices,
+    shared: bool = False,
+) -> tuple[NoiseModel, Array]:
+    """Return the model of some held-out residuals, and the sizes that it expects without each.
+
+    NaN is a cell that was not observed. With `shared`, all outputs take the mean θ, as suits the
+    points of a curve.
+    """
+    sizes = np.abs(residuals) / spread
+    sizes /= _unit_size(sizes)
+    n_independent = split.repeats.sum() if split.groups is None else split.groups.max() + 1
+    model = NoiseModel(
+        reference_sizes=np.minimum(np.nan_to_num(sizes[reference], nan=1.0), LARGEST_SIZE),
+        knots=_rank_knots(predicted, residuals, n_independent),
+        theta=np.zeros((residuals.shape[1], 4)),
+    )
+    clues = model.clues(predicted, near)
+    # Rows of one group may all tell the same thing, so the penalty is set against the groups.
+    weights = split.weights * (n_independent / split.weights.sum())
+    theta, shares = _fisher_scoring(clues, sizes, weights)
+    if shared:
+        theta[:] = theta.mean(axis=0)
+        shares[:] = shares.mean(axis=0)
+
+    if split.groups is None:
+        leaving = shares / split.repeats[:, None]
+    else:
+        by_group = np.zeros((len(theta), split.groups.max() + 1, theta.shape[1]))
+        np.add.at(by_group, (slice(None), split.groups), shares)
+        leaving = by_group[:, split.groups]
+    held_out = np.exp(np.einsum("jik,jik->ij", clues, theta[:, None] - leaving))
+    return replace(model, theta=theta), held_out
