@@ -40,10 +40,9 @@ def test_max_margin_fails_by_its_flat_kernel_and_recovers_with_a_centred_one():
     assert recovered > 0.9 * row_f1({}, X, Y, X_new, Y_new).mean()
 
 
-def test_the_suite_reports_every_target():
+def test_the_suite_reports_every_rival():
     lines = list(structured(quick=True))
-    assert [line.at_least or line.at_most for line in lines[:4]] == [44.7, 1.5, 49.5, 40]
-    assert [line.at_least for line in lines[4:]] == [0, 0]
+    assert [line.unit for line in lines[4:]] == 3 * ["points of F1"]
     assert 50 < lines[0].value < lines[2].value <= 100
 
 

@@ -419,7 +419,9 @@ class FunctionalRegressor(RegressorMixin, BaseEstimator):
     ) -> tuple[Rows, Curves, Array]:
         """Check the arguments of a fit, and that it has room, before any basis is computed."""
         who = type(self).__name__
-        X = training_inputs(self, _check_input_curves(X, settings.input_kernel, who), settings)
+        X = training_inputs(
+            self, _check_input_curves(X, settings.input_kernel, who), settings, sample_weight
+        )
         curves = read_curves(y, grids, self.grid, self.missing, who)
         check_lengths(X, curves.Y)
         weights = observed_weights(curves.Y, sample_weight, curves.names or curves.grid.tolist())

@@ -73,18 +73,16 @@ def _covariate_rows(data: Any, name: Hashable, subjects: Categories) -> Indices:
     return example
 
 
-def _gathered(
-    frame: Any, rows: dict[Hashable, Indices], subjects: list[Any], name: Hashable
-) -> Any:
+def _gathered(frame: Any, rows: dict[Any, Indices], subjects: list[Any], name: Hashable) -> Any:
     """Return the given rows of each column, in a container like `frame`."""
     table = nw.from_native(frame, eager_only=True, pass_through=True)
     if not isinstance(table, nw.DataFrame):
         columns = split_columns(frame)
         cells = {key: objects(list(columns[key]))[at].tolist() for key, at in rows.items()}
         return cells or {"constant": [1.0] * len(subjects)}
-    series = {key: table.get_column(key)[at] for key, at in rows.items()}  # type: ignore[arg-type]
-    cells = series or {"constant": np.ones(len(subjects))}
-    X = nw.from_dict(cells, backend=table.implementation).to_native()  # type: ignore[arg-type]
+    parts = [nw.maybe_reset_index(table.get_column(key)[at].to_frame()) for key, at in rows.items()]
+    ones = nw.from_dict({"constant": np.ones(len(subjects))}, backend=table.implementation)
+    X = nw.concat(parts or [ones], how="horizontal").to_native()
     return X.set_axis(subjects).rename_axis(name) if hasattr(X, "set_axis") else X
 
 # %% ../../nbs/1_duality/08b_long.ipynb #fa1d3c70

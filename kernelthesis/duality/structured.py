@@ -305,7 +305,7 @@ class IOKR(DecodingMixin, BaseEstimator):
         settings = structured_settings(self)
         output_kernel = as_output_kernel(self.output_kernel)
         rank = None if self.rank is None else check_count("rank", self.rank)
-        X = training_inputs(self, X, settings)
+        X = training_inputs(self, X, settings, sample_weight)
         items = as_outputs(output_kernel, y, "IOKR")
         check_lengths(X, items)
         weights = check_weights(sample_weight, items.shape[0])

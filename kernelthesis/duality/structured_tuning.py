@@ -356,7 +356,7 @@ class IOKRCV(DecodingMixin, BaseEstimator):
         if not callable(self.criterion):
             name = "criterion, unless a callable (y_true, y_pred),"
             check_choice(name, self.criterion, ["score"])
-        X = training_inputs(self, X, any_kernel(settings))
+        X = training_inputs(self, X, any_kernel(settings), sample_weight)
         kernels = self._output_kernels(y, settings)
         items = as_outputs(kernels[0], y, "IOKRCV")
         check_lengths(X, items)

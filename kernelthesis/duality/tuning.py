@@ -137,7 +137,7 @@ class OVKRegressorCV(OVKRegressor):
         refuse_dask(type(self).__name__, X, y, sample_weight, groups)
         settings = Settings.of(self)
         names = column_names(y)
-        X = training_inputs(self, X, any_kernel(settings))
+        X = training_inputs(self, X, any_kernel(settings), sample_weight)
         y = check_targets(y, type(self).__name__, self.missing)
         check_lengths(X, y)
         weights = observed_weights(y, sample_weight, names)

@@ -16,7 +16,6 @@ from ..duality.functional_tuning import FunctionalRegressorCV
 from ..duality.structured import IOKR
 from ..duality.tuning import OVKRegressorCV
 from .registry import upgrades
-from .scale import take_operator_out_of_coefficients
 from ..selection.conformal import Intervals, Scores
 from ..selection.noise import NoiseModel, Surroundings
 from ..solution import Array
@@ -43,7 +42,6 @@ def upgrade_iokr_rank(model: Any, saved_format: int) -> None:
     if saved_format == 1 and hasattr(model, "dual_coef_"):
         model.components_ = None
         model.embedding_mean_ = None
-    take_operator_out_of_coefficients(model, saved_format)
 
 # %% ../../nbs/appendix/migrations/40_tuners.ipynb #856667f5
 class InterpolatedBasis(Waves):
