@@ -271,7 +271,7 @@ class KernelQuantileRegressor(BaseEstimator):
             operator=level_operator(levels, LONG_SCALE),
             alpha=1.0 if self.alpha is None else self.alpha,
         )
-        X = training_inputs(self, X, settings)
+        X = training_inputs(self, X, settings, sample_weight)
         y = column_or_1d(check_targets(y, type(self).__name__), warn=True)
         check_lengths(X, y)
         weights = check_weights(sample_weight, len(y))
