@@ -176,6 +176,7 @@ def test_a_long_table_moves_to_landmarks(monkeypatch):
     monkeypatch.setattr("kernelthesis.tables.ridge.DENSE_ROWS", 100)
     monkeypatch.setattr("kernelthesis.tables.ridge.N_LANDMARKS", 80)
     monkeypatch.setattr("kernelthesis.tables.ridge.SMALLEST_BLOCK", 100)
+    monkeypatch.setattr("kernelthesis.tables.ridge.USUAL_BLOCK", 100)
     fitted = AutoKernelRegressor().fit(NEW, Y_NEW)
     assert len(fitted.landmark_indices_) == 80 and fitted.dual_gap_ <= 1e-6
     assert fitted.score(FRAME, Y) > 0.97

@@ -113,7 +113,7 @@ def screen_cells(training: Training, certain: bool, judge: bool = True) -> Scree
     Y = training.Y
     search = Search(training, Scaler.fit(training.rows.numbers, training.weights, ranked=True))
     search = search.on([evenly_spaced(len(Y), min(SEARCH_ROWS, affordable_rows(training)))])
-    found = Hyperparameters.start(training.rows.n_views)
+    found = Hyperparameters.start(training.rows)
     suspects = np.zeros(Y.shape, dtype=bool)
     predicted = Y
     for _ in range(MOST_ROUNDS):

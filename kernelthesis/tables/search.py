@@ -4,8 +4,8 @@
 
 # %% auto #0
 __all__ = ['FIRST_ROWS', 'WHOLE_TABLE', 'RANDOM_ROWS', 'LOCAL_ROWS', 'N_LOCAL', 'MOST_PARTITIONED', 'MANY_LEVELS',
-           'MOST_LEVEL_SAMPLES', 'STORED_NUMBERS', 'FEWEST_ROWS', 'FIRST_BUDGET', 'LAST_BUDGET', 'whole_levels',
-           'choose_samples', 'affordable_rows', 'Prior', 'Search', 'learn_weights']
+           'MOST_LEVEL_SAMPLES', 'STORED_NUMBERS', 'FEWEST_ROWS', 'FIRST_BUDGET', 'LAST_BUDGET', 'ROWS_FOR_A_STEP',
+           'LONGEST_BUDGET', 'whole_levels', 'choose_samples', 'affordable_rows', 'Prior', 'Search', 'learn_weights']
 
 # %% ../../nbs/appendix/tables/12_search.ipynb #e067d43c
 from dataclasses import dataclass, replace
@@ -81,6 +81,8 @@ def affordable_rows(training: Training) -> int:
 # %% ../../nbs/appendix/tables/12_search.ipynb #2d632fac
 FIRST_BUDGET = 25  # evaluations of the likelihood
 LAST_BUDGET = 14
+ROWS_FOR_A_STEP = 2500  # the longer the final fit, the less a further evaluation adds to the time
+LONGEST_BUDGET = 80
 
 
 class Prior(NamedTuple):
@@ -103,7 +105,7 @@ class Search:
 
     def on(self, rows: list[Indices]) -> Self:
         """Return the search on other samples."""
-        state = self.kernel(Hyperparameters.start(self.training.rows.n_views))._fitted
+        state = self.kernel(Hyperparameters.start(self.training.rows))._fitted
         samples = tuple(
             Sample(
                 pairs=state.stored_pairs(self.training.rows[some]),
@@ -137,8 +139,9 @@ def learn_weights(
     most = affordable_rows(training)
     search = Search(training, Scaler.fit(training.rows.numbers, training.weights, ranked))
     search = search.on([evenly_spaced(len(training), min(FIRST_ROWS, most))])
-    found, _ = search.maximise(T, Hyperparameters.start(training.rows.n_views), prior, FIRST_BUDGET)
+    found, _ = search.maximise(T, Hyperparameters.start(training.rows), prior, FIRST_BUDGET)
     if len(training) > FIRST_ROWS and most > FIRST_ROWS:
         search = search.on(choose_samples(training, search.kernel(found), most))
-        found, _ = search.maximise(T, found, prior, LAST_BUDGET)
+        budget = min(LAST_BUDGET + len(training) // ROWS_FOR_A_STEP, LONGEST_BUDGET)
+        found, _ = search.maximise(T, found.reopened(), prior, budget)
     return search, found

@@ -22,7 +22,7 @@ from ..kernels.table import TableKernel
 from ..selection.likelihood import Hyperparameters
 from ..solution import Array, Indices
 from ..solvers.smoother import CholeskyPrecision, Smoother, Spectrum
-from .ridge import DENSE_ROWS, Plan, RidgeFunction, fit_ridge
+from .ridge import DENSE_ROWS, LONG_ROWS, Plan, RidgeFunction, fit_ridge
 from .search import Prior, Search, learn_weights
 from .targets import TargetTransform
 from .training import Training, same_gaps
@@ -222,13 +222,18 @@ def all_shares(
 TUNING_ROWS = 1000
 LEAST_SHARE = 0.05
 LONG_TABLE = 2000
-LEAST_GAIN = 0.005  # of the squared error
+LEAST_GAIN = 0.005  # of the squared error; a very long table asks for more
 
 
 def worth_a_long_fit(
-    learners: list[Learner], held_out: list[Array], shares: Array, sample: Training, pooled: bool
+    learners: list[Learner],
+    held_out: list[Array],
+    shares: Array,
+    sample: Training,
+    pooled: bool,
+    price: float,
 ) -> Mask:
-    """Keep each output's leading learner, and the second if the two disagree enough to matter."""
+    """Keep each output's leading learner, and the second if it saves the share `price`."""
     predictions = np.zeros((len(learners), *sample.Y.shape))
     for cells, learner, predicted in zip(predictions, learners, held_out, strict=True):
         cells[:, learner.outputs] = predicted
@@ -238,7 +243,7 @@ def worth_a_long_fit(
     axis = None if pooled else 0
     # Averaging two predictions saves a quarter of their mean squared difference.
     gain = np.mean((first - second) ** 2, axis) / 4
-    useful = gain > LEAST_GAIN * np.nanmean((sample.Y - first) ** 2, axis)
+    useful = gain > price * np.nanmean((sample.Y - first) ** 2, axis)
     kept = np.zeros(shares.shape, dtype=bool)
     kept[ranking[-1], outputs] = useful & (shares[ranking[-1], outputs] >= LEAST_SHARE)
     kept[ranking[0], outputs] = True
@@ -264,7 +269,8 @@ def choose_learners(
     shares = all_shares(learners, held_out, sample, pooled)
     kept = shares >= LEAST_SHARE
     if len(training) > LONG_TABLE:
-        kept = worth_a_long_fit(learners, held_out, shares, sample, pooled)
+        price = LEAST_GAIN * max(len(training) / LONG_ROWS, 1) ** 2
+        kept = worth_a_long_fit(learners, held_out, shares, sample, pooled, price)
     return [
         learner[np.flatnonzero(used[learner.outputs])]
         for learner, used in zip(learners, kept, strict=True)
