@@ -60,6 +60,8 @@ def _are_vectors(objects: Rows) -> bool:
 
 def kernel_rows(kernel: Kernel, items: Items, name: str = "y") -> Rows:
     """Return items as `kernel` takes them. Single numbers become a column."""
+    if kernel._table_part is not None:
+        return kernel._rows(items)
     rows = as_rows(items, name)
     if not kernel.takes_vectors:
         kernel._check_items(rows, name)
