@@ -2,6 +2,7 @@
 
 import numpy as np
 import pandas as pd
+import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.base import clone
@@ -166,3 +167,18 @@ def test_a_row_of_weight_zero_leaves_a_precomputed_matrix_its_columns():
     named = DeepIOKR((2,), encoder_kernel=Gaussian(0.2)).fit(X, Y, weights)
     assert_allclose(given.predict_embedding(gram), named.predict_embedding(X), atol=1e-6)
     assert len(given.candidates_) == 20
+
+
+@pytest.mark.parametrize("landmarks", [None, 20])
+def test_both_networks_take_a_table_of_mixed_columns(landmarks):
+    local = np.random.default_rng(0)
+    table = pd.DataFrame({"area": local.normal(size=60), "town": local.choice(["Pau", "Nice"], 60)})
+    options = {"landmarks": landmarks, "random_state": 0}
+    model = KernelAutoencoder(3, feature_kernel="table", **options).fit(table)
+    rebuilt = model.inverse_transform(model.transform(table))
+    assert list(rebuilt["town"]) == list(table["town"])
+    assert np.corrcoef(rebuilt["area"], table["area"])[0, 1] > 0.95
+
+    y = table["area"] + 3.0 * (table["town"] == "Pau")
+    deep = DeepIOKR((1,), encoder_kernel="table", **options).fit(table, y)
+    assert np.corrcoef(deep.predict_embedding(table)[:, 0], y)[0, 1] > 0.95
