@@ -130,6 +130,13 @@ def test_misspelt_words_are_denoised_to_the_clean_ones():
 
 def test_clean_rows_unlike_the_inputs_are_named():
     frame = pd.DataFrame(ARC, columns=list("abc"))
-    for clean in frame[1:], frame[["c", "b", "a"]], frame[["a"]], frame * np.nan:
+    for clean in frame[1:], frame[::-1], frame[["a"]], frame * np.nan:
         with pytest.raises(ValueError, match="clean"):
             KernelAutoencoder().fit(frame, clean=clean)
+
+
+def test_clean_columns_are_matched_by_name():
+    noisy, clean = (pd.DataFrame(rows[:40], columns=list("abc")) for rows in (NOISY, ARC))
+    expected = KernelAutoencoder(1).fit(noisy, clean=clean).transform(noisy)
+    found = KernelAutoencoder(1).fit(noisy, clean=clean[["c", "b", "a"]]).transform(noisy)
+    assert_allclose(found, expected, atol=1e-8)
