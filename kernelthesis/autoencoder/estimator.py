@@ -12,6 +12,8 @@ from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
+from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
+from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
 from .._core.checks import check_count, check_weights, refuse_dask
@@ -20,7 +22,6 @@ from .._core.rows import Rows, as_vectors, dense
 from .defaults import Design, best_constant
 from kernelthesis.autoencoder.fit import (
     DECODING_COPIES,
-    KernelNetwork,
     Kernels,
     LayerSize,
     Outputs,
@@ -29,10 +30,14 @@ from kernelthesis.autoencoder.fit import (
     Seed,
     assign_roles,
     check_size,
+    decoder_of,
+    encoder_of,
     fit_network,
     forward,
     image_outputs,
     layer_sizes,
+    read_design,
+    store_network,
     vector_outputs,
     with_first_resolved,
     with_split,
@@ -69,7 +74,7 @@ def row_kernel(feature_kernel: KernelLike | None, X: Any) -> Kernel:
     return Linear()
 
 
-def clean_rows(model: KernelNetwork, clean: Any, kernel: Kernel, rows: Rows) -> Rows:
+def clean_rows(model: BaseEstimator, clean: Any, kernel: Kernel, rows: Rows) -> Rows:
     """Return the targets of a denoising fit, which must be like its inputs."""
     try:
         targets = check_inputs(model, clean, kernel, like=rows)
@@ -94,11 +99,11 @@ class _Task:
     has_default_kernels: bool
 
 
-def _read_task(model: KernelNetwork, X: Any, clean: Any, sample_weight: Any) -> _Task:
+def _read_task(model: BaseEstimator, X: Any, clean: Any, sample_weight: Any) -> _Task:
     code = LayerSize("n_components", check_count("n_components", model.n_components))
     encoder = [*layer_sizes("encoder_sizes", model.encoder_sizes), code]
     sizes = encoder + layer_sizes("decoder_sizes", model.decoder_sizes)
-    design = model._design(sizes, len(encoder), read_first=as_kernel)
+    design = read_design(model, sizes, len(encoder), read_first=as_kernel)
 
     kernel = row_kernel(model.feature_kernel, X)
     rows = check_inputs(model, X, kernel, sample_weight=sample_weight)
@@ -172,11 +177,11 @@ def _as_k2ae(task: _Task) -> _Prepared:
 ENCODING_COPIES = 6  # of a batch's widest matrix, on its way through the network
 
 
-def _encoded(model: KernelNetwork, X: Any) -> Iterator[tuple[Array, Array]]:
+def _encoded(model: BaseEstimator, X: Any) -> Iterator[tuple[Array, Array]]:
     """Yield the codes of each batch of rows, and what those rows should be rebuilt as."""
     check_is_fitted(model)
     kernel = model.feature_kernel_
-    encoder = model._encoder()
+    encoder = encoder_of(model)
     like = encoder[0].centres if kernel is None else model.anchors_
     X = check_inputs(model, X, kernel or Linear(), like)
     widest = max(max(coef.shape) for coef in model.coefs_)
@@ -192,14 +197,14 @@ def _encoded(model: KernelNetwork, X: Any) -> Iterator[tuple[Array, Array]]:
         yield forward(encoder, inputs), images
 
 
-def _errors(model: KernelNetwork, codes: Array, images: Array) -> Array:
+def _errors(model: BaseEstimator, codes: Array, images: Array) -> Array:
     """Return the squared distance (1) from each image to its decoded code. Spoils images."""
-    rebuilt = forward(model._decoder(), codes)
+    rebuilt = forward(decoder_of(model), codes)
     images[:, : rebuilt.shape[1]] -= rebuilt
     return row_dots(images, images)
 
 
-def _decoded(model: KernelNetwork, Z: Any, candidates: Any) -> Any:
+def _decoded(model: BaseEstimator, Z: Any, candidates: Any) -> Any:
     """Return the reconstruction of each code, or the candidate nearest to it."""
     check_is_fitted(model)
     refuse_dask("KernelAutoencoder", Z)
@@ -209,7 +214,7 @@ def _decoded(model: KernelNetwork, Z: Any, candidates: Any) -> Any:
             f"Z has {Z.shape[1]} columns, and a code has {model._n_features_out}; pass what "
             "transform returns."
         )
-    layers = model._decoder()
+    layers = decoder_of(model)
     mean = 0.0 if model.mean_ is None else model.mean_
     parts = batches(len(Z), DECODING_COPIES * layers[-1].coef.shape[1])
     rebuilt = (forward(layers, Z[part]) + mean for part in parts)
@@ -242,7 +247,9 @@ class _ErrorScores:
 
 # %% ../../nbs/2_autoencoders/03_estimator.ipynb #8898d6a8
 @estimator
-class KernelAutoencoder(_ErrorScores, KernelNetwork):
+class KernelAutoencoder(
+    _ErrorScores, ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
+):
     """An autoencoder made of kernel layers, for vectors or for any objects that have a kernel.
 
     Minimises Σ_i f(‖h_L ∘ … ∘ h_1(x_i) − y_i‖) + Σ_l (alpha_l/2)·‖h_l‖², where y_i is x_i less the
@@ -374,7 +381,7 @@ class KernelAutoencoder(_ErrorScores, KernelNetwork):
         prepared = _as_kae(task) if self.feature_kernel is None else _as_k2ae(task)
         outputs = prepared.outputs
         fitted = fit_network(prepared.inputs, outputs.V, prepared.design, task.roles)
-        self._store(prepared.design, fitted, task.roles, outputs.images)
+        store_network(self, prepared.design, fitted, task.roles, outputs.images)
         self.feature_kernel_ = None if outputs.images is None else outputs.images.kernel
         self.mean_ = outputs.centre
         self.init_ = prepared.design.init
@@ -402,3 +409,8 @@ class KernelAutoencoder(_ErrorScores, KernelNetwork):
         those, use `KernelOutlierDetector`.
         """
         return np.concatenate([_errors(self, *batch) for batch in _encoded(self, X)])
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        return tags

@@ -7,7 +7,8 @@ __all__ = ['Kernels', 'Penalties', 'Seed', 'Reader', 'Value', 'HARMLESS_WIDTH', 
            'COPIES_OF_IMAGES', 'COPIES_IN_DUAL_SOLVER', 'COPIES_OF_VECTORS', 'COPIES_OF_CODES', 'BATCH_COPIES',
            'LAST_LAYER_SHARE', 'LAST_LAYER_TOLS', 'LANDMARK_SHARE', 'DECODING_COPIES', 'LayerSize', 'layer_sizes',
            'per_layer', 'Roles', 'assign_roles', 'with_split', 'check_size', 'Outputs', 'vector_outputs',
-           'image_outputs', 'FittedLayer', 'forward', 'Fitted', 'fit_network', 'with_first_resolved', 'KernelNetwork']
+           'image_outputs', 'FittedLayer', 'forward', 'Fitted', 'fit_network', 'with_first_resolved', 'read_design',
+           'store_network', 'encoder_of', 'decoder_of']
 
 # %% ../../nbs/appendix/autoencoder/01_fit.ipynb #33ec28ba
 from collections.abc import Callable, Sequence
@@ -17,8 +18,7 @@ from typing import TypeAlias, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike
-from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
-from sklearn.utils import Tags
+from sklearn.base import BaseEstimator
 
 from .._core.checks import check_choice, check_count, check_number
 from .._core.linalg import batches, matmul
@@ -297,68 +297,67 @@ def _layers(shown: object, centres: list[Rows], coefs: list[Array]) -> list[Fitt
     return list(map(FittedLayer, map(as_input_kernel, kernels), centres, coefs))
 
 # %% ../../nbs/appendix/autoencoder/01_fit.ipynb #943ac741
-class KernelNetwork(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
-    """The arguments and the fitted attributes of a network of kernel layers."""
+def read_design(
+    model: BaseEstimator, sizes: list[LayerSize], n_encoder: int, read_first: Reader
+) -> Design:
+    """Return the checked arguments that both estimators take."""
+    n_decoder = len(sizes) + 1 - n_encoder
+    return Design(
+        kernels=(
+            *_kernels("encoder_kernel", model.encoder_kernel, n_encoder, read_first),
+            *_kernels("decoder_kernel", model.decoder_kernel, n_decoder, as_kernel),
+        ),
+        alphas=(
+            *_penalties("encoder_alpha", model.encoder_alpha, n_encoder),
+            *_penalties("decoder_alpha", model.decoder_alpha, n_decoder),
+        ),
+        sizes=tuple(layer.size for layer in sizes),
+        n_encoder=n_encoder,
+        loss=as_radial_loss(model.loss),
+        init=check_choice("init", model.init, ("pca", "kernel_pca", "path")),
+        tol=check_number("tol", model.tol, at_least=0),
+        max_iter=check_count("max_iter", model.max_iter),
+        verbose=model.verbose,
+    )
 
-    def _design(self, sizes: list[LayerSize], n_encoder: int, read_first: Reader) -> Design:
-        """Return the checked arguments."""
-        n_decoder = len(sizes) + 1 - n_encoder
-        return Design(
-            kernels=(
-                *_kernels("encoder_kernel", self.encoder_kernel, n_encoder, read_first),
-                *_kernels("decoder_kernel", self.decoder_kernel, n_decoder, as_kernel),
-            ),
-            alphas=(
-                *_penalties("encoder_alpha", self.encoder_alpha, n_encoder),
-                *_penalties("decoder_alpha", self.decoder_alpha, n_decoder),
-            ),
-            sizes=tuple(layer.size for layer in sizes),
-            n_encoder=n_encoder,
-            loss=as_radial_loss(self.loss),
-            init=check_choice("init", self.init, ("pca", "kernel_pca", "path")),
-            tol=check_number("tol", self.tol, at_least=0),
-            max_iter=check_count("max_iter", self.max_iter),
-            verbose=self.verbose,
-        )
 
-    def _store(
-        self, design: Design, fitted: Fitted, roles: Roles, images: FeatureMap | None
-    ) -> None:
-        """Set the fitted attributes, and warn if the training fell short."""
-        warn_unless_converged(fitted.solution, "relative gradient norm", "raise max_iter or tol")
-        warn_unless_converged(fitted.last, "last layer's duality gap", "raise decoder_alpha")
-        cut = design.n_encoder
-        kernels = [layer.kernel._public for layer in fitted.layers]
-        self.encoder_kernel_ = _as_argument(kernels[:cut])
-        self.decoder_kernel_ = _as_argument(kernels[cut:])
-        self.encoder_alpha_ = _as_argument(fitted.alphas[:cut])
-        self.decoder_alpha_ = _as_argument(fitted.alphas[cut:])
-        self.centres_ = [layer.centres for layer in fitted.layers]
-        self.coefs_ = [layer.coef for layer in fitted.layers]
-        self.anchors_ = None if images is None else images.basis
-        self.anchor_root_ = None if images is None else images.root
-        self.landmark_indices_ = roles.landmarks
-        self._n_features_out = design.sizes[cut - 1]
+def store_network(
+    model: BaseEstimator, design: Design, fitted: Fitted, roles: Roles, images: FeatureMap | None
+) -> None:
+    """Set the fitted attributes, and warn if the training fell short."""
+    warn_unless_converged(fitted.solution, "relative gradient norm", "raise max_iter or tol")
+    warn_unless_converged(fitted.last, "last layer's duality gap", "raise decoder_alpha")
+    cut = design.n_encoder
+    kernels = [layer.kernel._public for layer in fitted.layers]
+    model.encoder_kernel_ = _as_argument(kernels[:cut])
+    model.decoder_kernel_ = _as_argument(kernels[cut:])
+    model.encoder_alpha_ = _as_argument(fitted.alphas[:cut])
+    model.decoder_alpha_ = _as_argument(fitted.alphas[cut:])
+    model.centres_ = [layer.centres for layer in fitted.layers]
+    model.coefs_ = [layer.coef for layer in fitted.layers]
+    model.anchors_ = None if images is None else images.basis
+    model.anchor_root_ = None if images is None else images.root
+    model.landmark_indices_ = roles.landmarks
+    model._n_features_out = design.sizes[cut - 1]
 
-        self.loss_ = design.loss
-        self.loss_curve_ = 2 * fitted.solution.history / roles.weights.sum()
-        self.n_iter_ = fitted.solution.n_iter
-        self.gradient_norm_ = fitted.solution.certificate
-        self.dual_gap_ = fitted.last.certificate
-        kept = np.flatnonzero(roles.weights)
-        self.support_ = kept[fitted.last.coef.any(axis=1)]
-        row_weights = fitted.last.row_weights
-        self.robust_weights_ = np.zeros(len(roles.weights))
-        self.robust_weights_[kept] = 1.0 if row_weights is None else row_weights
+    model.loss_ = design.loss
+    model.loss_curve_ = 2 * fitted.solution.history / roles.weights.sum()
+    model.n_iter_ = fitted.solution.n_iter
+    model.gradient_norm_ = fitted.solution.certificate
+    model.dual_gap_ = fitted.last.certificate
+    kept = np.flatnonzero(roles.weights)
+    model.support_ = kept[fitted.last.coef.any(axis=1)]
+    row_weights = fitted.last.row_weights
+    model.robust_weights_ = np.zeros(len(roles.weights))
+    model.robust_weights_[kept] = 1.0 if row_weights is None else row_weights
 
-    def _encoder(self) -> list[FittedLayer]:
-        return _layers(self.encoder_kernel_, self.centres_, self.coefs_)
 
-    def _decoder(self) -> list[FittedLayer]:
-        cut = len(self._encoder())
-        return _layers(self.decoder_kernel_, self.centres_[cut:], self.coefs_[cut:])
+def encoder_of(model: BaseEstimator) -> list[FittedLayer]:
+    """Return the layers of a fitted model's encoder."""
+    return _layers(model.encoder_kernel_, model.centres_, model.coefs_)
 
-    def __sklearn_tags__(self) -> Tags:
-        tags = super().__sklearn_tags__()
-        tags.input_tags.sparse = True
-        return tags
+
+def decoder_of(model: BaseEstimator) -> list[FittedLayer]:
+    """Return the layers of a fitted model's decoder."""
+    cut = len(encoder_of(model))
+    return _layers(model.decoder_kernel_, model.centres_[cut:], model.coefs_[cut:])

@@ -12,6 +12,7 @@ from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
+from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
@@ -21,7 +22,6 @@ from .._core.rows import Rows
 from .defaults import Design, best_constant
 from kernelthesis.autoencoder.fit import (
     DECODING_COPIES,
-    KernelNetwork,
     Kernels,
     Outputs,
     Penalties,
@@ -29,10 +29,14 @@ from kernelthesis.autoencoder.fit import (
     Seed,
     assign_roles,
     check_size,
+    decoder_of,
+    encoder_of,
     fit_network,
     forward,
     image_outputs,
     layer_sizes,
+    read_design,
+    store_network,
     vector_outputs,
     with_first_resolved,
     with_split,
@@ -79,11 +83,11 @@ class _Task:
     roles: Roles
 
 
-def _read_task(model: KernelNetwork, X: Any, y: Any, sample_weight: Any) -> _Task:
+def _read_task(model: BaseEstimator, X: Any, y: Any, sample_weight: Any) -> _Task:
     sizes = layer_sizes("hidden_sizes", model.hidden_sizes)
     if not sizes:
         raise ValueError("hidden_sizes is empty; give one size at least, or use IOKR.")
-    design = model._design(sizes, len(sizes), read_first=as_input_kernel)
+    design = read_design(model, sizes, len(sizes), read_first=as_input_kernel)
 
     kernel = as_kernel(model.output_kernel, "output_kernel")
     rows = check_inputs(model, X, design.kernels[0], sample_weight=sample_weight)
@@ -100,7 +104,7 @@ def _read_task(model: KernelNetwork, X: Any, y: Any, sample_weight: Any) -> _Tas
 
 # %% ../../nbs/2_autoencoders/07_supervised.ipynb #7a7df4e7
 @estimator
-class DeepIOKR(DecodingMixin, KernelNetwork):
+class DeepIOKR(DecodingMixin, ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
     """Structured prediction through a stack of kernel layers, which learns a code on the way.
 
     Minimises Σ_i f(‖h_L ∘ … ∘ h_1(x_i) + b − φ(y_i)‖) + Σ_l (alpha_l/2)·‖h_l‖², where φ is the
@@ -199,7 +203,9 @@ class DeepIOKR(DecodingMixin, KernelNetwork):
         self.output_kernel_ = task.kernel.resolve(task.Y[roles.sample], roles.weights[roles.sample])
         outputs = centred_outputs(self.output_kernel_, task.Y, task.design.loss, roles)
         design = with_first_resolved(replace(task.design, loss=outputs.loss), task.rows, roles)
-        self._store(design, fit_network(task.rows, outputs.V, design, roles), roles, outputs.images)
+        store_network(
+            self, design, fit_network(task.rows, outputs.V, design, roles), roles, outputs.images
+        )
         self.intercept_ = np.asarray(outputs.centre)
         self.candidates_ = distinct_items(take(task.items, np.flatnonzero(roles.weights)))
         self._output_names = column_names(y)
@@ -208,13 +214,13 @@ class DeepIOKR(DecodingMixin, KernelNetwork):
     def transform(self, X: Any) -> Array:
         """Return the last hidden layer's outputs: a code of X that was learnt for predicting y."""
         check_is_fitted(self)
-        layers = self._encoder()
+        layers = encoder_of(self)
         return forward(layers, check_inputs(self, X, layers[0].kernel, like=layers[0].centres))
 
     def _predictions(self, X: Any) -> tuple[Decoder, Iterator[Array], int]:
         Z = np.asarray(self.transform(X))  # a frame, under `set_output`
         decoder = Decoder(self.output_kernel_, self.candidates_, self.anchors_, self.anchor_root_)
-        layers = self._decoder()
+        layers = decoder_of(self)
         parts = batches(len(Z), DECODING_COPIES * len(self.intercept_))
         return decoder, (forward(layers, Z[part]) + self.intercept_ for part in parts), len(Z)
 
@@ -223,6 +229,7 @@ class DeepIOKR(DecodingMixin, KernelNetwork):
         kernels = self.encoder_kernel
         first = kernels[0] if isinstance(kernels, list | tuple) and kernels else kernels
         tags.input_tags.pairwise = isinstance(first, str) and first == "precomputed"
+        tags.input_tags.sparse = True
         tags.target_tags.required = True
         tags.target_tags.multi_output = True
         return tags
