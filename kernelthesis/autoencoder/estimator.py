@@ -231,10 +231,16 @@ def _decoded(model: BaseEstimator, Z: Any, candidates: Any) -> Any:
 
 # %% ../../nbs/2_autoencoders/03_estimator.ipynb #a49e1a3d
 class _ErrorScores:
-    """scikit-learn's two scores, from the reconstruction error."""
+    """The reconstruction error, and scikit-learn's two scores from it."""
 
     def reconstruction_error(self, X: Any) -> Array:
-        raise NotImplementedError
+        """Return each row's squared distance from its reconstruction.
+
+        After training on clean rows, a new row that is unlike them scores high. An outlier among
+        the training rows does not, since the network learns to rebuild it. To screen a table for
+        those, use `KernelOutlierDetector`.
+        """
+        return np.concatenate([_errors(self, *batch) for batch in _encoded(self, X)])
 
     def score_samples(self, X: Any) -> Array:
         """Return minus `reconstruction_error`, which a `Pipeline` passes on."""
@@ -400,15 +406,6 @@ class KernelAutoencoder(
         all codes or one list for each, and with a feature kernel they default to the training rows.
         """
         return _decoded(self, Z, candidates)
-
-    def reconstruction_error(self, X: Any) -> Array:
-        """Return each row's squared distance from its reconstruction.
-
-        After training on clean rows, a new row that is unlike them scores high. An outlier among
-        the training rows does not, since the network learns to rebuild it. To screen a table for
-        those, use `KernelOutlierDetector`.
-        """
-        return np.concatenate([_errors(self, *batch) for batch in _encoded(self, X)])
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

@@ -83,6 +83,11 @@ class _Task:
     roles: Roles
 
 
+def _starts_precomputed(kernels: Kernels) -> bool:
+    first = kernels[0] if isinstance(kernels, list | tuple) and kernels else kernels
+    return isinstance(first, str) and first == "precomputed"
+
+
 def _read_task(model: BaseEstimator, X: Any, y: Any, sample_weight: Any) -> _Task:
     sizes = layer_sizes("hidden_sizes", model.hidden_sizes)
     if not sizes:
@@ -220,15 +225,12 @@ class DeepIOKR(DecodingMixin, ClassNamePrefixFeaturesOutMixin, TransformerMixin,
     def _predictions(self, X: Any) -> tuple[Decoder, Iterator[Array], int]:
         Z = np.asarray(self.transform(X))  # a frame, under `set_output`
         decoder = Decoder(self.output_kernel_, self.candidates_, self.anchors_, self.anchor_root_)
-        layers = decoder_of(self)
         parts = batches(len(Z), DECODING_COPIES * len(self.intercept_))
-        return decoder, (forward(layers, Z[part]) + self.intercept_ for part in parts), len(Z)
+        return decoder, (forward(decoder_of(self), Z[p]) + self.intercept_ for p in parts), len(Z)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
-        kernels = self.encoder_kernel
-        first = kernels[0] if isinstance(kernels, list | tuple) and kernels else kernels
-        tags.input_tags.pairwise = isinstance(first, str) and first == "precomputed"
+        tags.input_tags.pairwise = _starts_precomputed(self.encoder_kernel)
         tags.input_tags.sparse = True
         tags.target_tags.required = True
         tags.target_tags.multi_output = True
