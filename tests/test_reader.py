@@ -18,6 +18,7 @@ from babel.numbers import format_currency, format_decimal
 from matplotlib.figure import Figure
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
+from sklearn.tree import DecisionTreeRegressor
 
 import kernelthesis as kt
 from kernelthesis.data.design import Design
@@ -449,7 +450,7 @@ def test_names_stay_text_in_plots():
     X = pd.DataFrame(rng.normal(size=(30, 2)), columns=["cost_$_in_$", "b"])
     ax = Figure().subplots()
     ax.set_title(r"$\alpha$")
-    plot_importances(kt.AutoKernelRegressor().fit(X, X["b"]), ax=ax)
+    plot_importances(DecisionTreeRegressor().fit(X, X["b"]), ax=ax)
     styled(lambda ax: ax.set_xscale("log") or ax)(ax=ax)
     ax.figure.draw_without_rendering()
     assert "cost_$_in_$" in [label.get_text() for label in ax.get_yticklabels()]
