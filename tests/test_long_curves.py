@@ -112,6 +112,8 @@ def test_the_simultaneous_band_holds_finely_sampled_curves(noise):
         lower, upper = model.predict_interval(X_new, simultaneous=True)
         held.append(((lower <= Y_new) & (Y_new <= upper)).all(axis=1).mean())
     assert 0.87 <= np.mean(held) <= 0.94
+    inner = model.predict_interval(X_new)
+    assert (lower <= inner[0]).all() and (inner[1] <= upper).all()
 
 
 def test_the_plot_shows_both_bands_and_the_visits():

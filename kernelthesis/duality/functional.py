@@ -441,7 +441,7 @@ class FunctionalRegressor(RegressorMixin, BaseEstimator):
         X, curves, weights = self._training_data(X, y, sample_weight, grids, settings)
         problem = coordinates(curves, weights, settings, self.basis, self.n_basis)
         fitted = fit_expansion(X, problem.V, weights, problem.settings)
-        vars(self).update(problem.attributes(fitted))
+        self.__dict__.update(problem.attributes(fitted))
         return self
 
     def _new_inputs(self, X: Any) -> Rows:

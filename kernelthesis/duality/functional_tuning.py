@@ -28,7 +28,7 @@ from ..kernels import as_input_kernel
 from ..model.estimator import estimator
 from ..model.fit import fit_expansion
 from ..model.settings import Settings
-from ..selection.bands import pointwise_ends, simultaneous_ends
+from ..selection.bands import band_ends
 from ..selection.conformal import Intervals, check_coverage, ridge_alpha
 from ..selection.plan import Plan, plan_search
 from kernelthesis.selection.search import (
@@ -201,11 +201,11 @@ class FunctionalRegressorCV(FunctionalRegressor):
         best = min(attempts, key=lambda attempt: attempt.tuning.best.rank)
 
         problem = coordinates(curves, weights, settings, best.basis, best.n_basis)
-        vars(self).update(problem.attributes(fit_expansion(X, problem.V, weights, winner)))
+        self.__dict__.update(problem.attributes(fit_expansion(X, problem.V, weights, winner)))
         tried = [attempt for attempt in attempts for _ in attempt.tuning.trials]
         bases = [attempt.basis for attempt in tried]
         sizes = [attempt.n_basis for attempt in tried]
-        vars(self).update(tuning.attributes(basis=bases, n_basis=sizes))
+        self.__dict__.update(tuning.attributes(basis=bases, n_basis=sizes))
         self.best_params_ = {
             "kernel": self.kernel_,
             "loss": self.loss_,
@@ -246,8 +246,7 @@ class FunctionalRegressorCV(FunctionalRegressor):
         """
         check_choice("simultaneous", simultaneous, (True, False))
         rows = self._new_inputs(X)
-        find_ends = simultaneous_ends if simultaneous else pointwise_ends
-        low, high = find_ends(self._intervals.scores, check_coverage(coverage))
+        low, high = band_ends(self._intervals.scores, check_coverage(coverage), simultaneous)
         centre = self.predict(X)
         scale = self._intervals.scale(rows, centre.reshape(len(centre), -1))
         below = scale * low

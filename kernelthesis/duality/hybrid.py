@@ -145,7 +145,7 @@ class OutputKernelRegressor(DecodingMixin, MetaEstimatorMixin, BaseEstimator):
         self.embedding_mean_ = subspace.mean
         self.components_ = subspace.components
         self.scale_ = sigma
-        vars(self).update(outputs.attributes())
+        self.__dict__.update(outputs.attributes())
         self._output_names = column_names(y)
         return self
 

@@ -13,7 +13,7 @@ import narwhals as nw
 import numpy as np
 
 from ..data.cells import objects, quoted, read_cells
-from ..data.columns import Categories
+from ..data.columns import Categories, Mask
 from ..data.containers import collected, listed, split_columns
 from ..data.kinds import fit_column
 from ..data.table import read_labels, read_numbers
@@ -21,7 +21,7 @@ from ..selection.ties import cell_numbers
 from ..solution import Array, Indices
 
 # %% ../../nbs/1_duality/08b_long.ipynb #82a20019
-def _refuse_missing(missing: Array, column: Hashable) -> None:
+def _refuse_missing(missing: Mask, column: Hashable) -> None:
     if missing.any():
         raise ValueError(
             f"Column {column!r} is missing in row {missing.argmax()}, which has a value. "
@@ -34,7 +34,7 @@ def _subject_of(subjects: Categories, row: int) -> str:
 
 
 def _sorted_visits(
-    subjects: Categories, times: Array, measured: Array, subject: Hashable, time: Hashable
+    subjects: Categories, times: Array, measured: Mask, subject: Hashable, time: Hashable
 ) -> Indices:
     """Return the rows that have a value, by subject and then by time."""
     _refuse_missing(subjects.missing & measured, subject)

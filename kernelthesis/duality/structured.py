@@ -312,7 +312,7 @@ class IOKR(DecodingMixin, BaseEstimator):
 
         settings = with_landmark_rows(settings, weights)
         outputs = embed_outputs(output_kernel, items, weights, settings)
-        vars(self).update(fit_structured(X, outputs, weights, settings, rank))
+        self.__dict__.update(fit_structured(X, outputs, weights, settings, rank))
         self._output_names = column_names(y)
         return self
 

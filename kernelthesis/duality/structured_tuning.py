@@ -19,6 +19,7 @@ from sklearn.base import BaseEstimator
 from .._core.checks import check_choice, check_count, check_weights, refuse_dask
 from .._core.linalg import row_dots
 from .._core.rows import Rows, as_rows, holds_objects
+from ..data.columns import Mask
 from .rank import leading_subspace
 from kernelthesis.duality.structured import (
     Embedding,
@@ -58,7 +59,7 @@ from ..solution import Array, Indices
 TIE_BREAK = 1e-9  # decoded scores often tie; the smaller residual then wins by at most this
 
 
-def _offered(place: Indices, split: Split, rows: Indices, n_known: int) -> Array:
+def _offered(place: Indices, split: Split, rows: Indices, n_known: int) -> Mask:
     """Return which candidates each held-out row's own training rows hold."""
     candidates = np.arange(n_known)
     if split.leaves_one_out:
@@ -380,8 +381,8 @@ class IOKRCV(DecodingMixin, BaseEstimator):
 
         outputs = embed_outputs(best.outputs.decoder.kernel, items, weights, winner)
         tried = [each.outputs.decoder.kernel for each in attempts for _ in each.tuning.trials]
-        vars(self).update(fit_structured(X, outputs, weights, winner, self.rank_))
-        vars(self).update(tuning.attributes(output_kernel=tried))
+        self.__dict__.update(fit_structured(X, outputs, weights, winner, self.rank_))
+        self.__dict__.update(tuning.attributes(output_kernel=tried))
         self._output_names = column_names(y)
         return self
 

@@ -148,7 +148,9 @@ class OVKRegressorCV(OVKRegressor):
         tuning = tune(X, V, plan, settings, judge, self.alphas)
         best = tuning.winner().settings
         fitted = fit_expansion(X, V, weights, best)
-        vars(self).update(fitted.attributes(self.operator, flat=y.ndim == 1), **tuning.attributes())
+        self.__dict__.update(
+            fitted.attributes(self.operator, flat=y.ndim == 1), **tuning.attributes()
+        )
         self._output_names = names
 
         split, residuals = tuning.held_out.once(plan.split)

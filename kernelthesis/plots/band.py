@@ -69,8 +69,15 @@ def plot_band(
     ax = plt.figure().subplots() if ax is None else ax
     for held, (lower, upper) in bands.items():
         label = f"holds {100 * coverage:g}% of {held}"
-        style = {"color": BLUE, "alpha": SHADES[held], "linewidth": 0, "label": label}
-        ax.fill_between(model.grid_, lower.ravel(), upper.ravel(), **style)
+        ax.fill_between(
+            model.grid_,
+            lower.ravel(),
+            upper.ravel(),
+            color=BLUE,
+            alpha=SHADES[held],
+            lw=0,
+            label=label,
+        )
     ax.plot(model.grid_, predicted.ravel(), color=BLUE, label="prediction")
     if y is not None:
         times, values = _observed_points(y, grids, model)

@@ -21,7 +21,7 @@ PROBES = 2.0 ** np.arange(-30, 11, 5)  # residuals, in typical outputs
 
 def suits_cells(V: Array, split: Split) -> bool:
     """Tell whether V has gaps and few other cells, and whether whole rows may be left out."""
-    n_cells = np.count_nonzero(~np.isnan(V))
+    n_cells = int(np.count_nonzero(~np.isnan(V)))
     whole_rows = split.given_folds is None and bool((split.repeats == 1).all())
     return whole_rows and n_cells < V.size and n_cells <= MOST_CELLS
 

@@ -23,6 +23,7 @@ from kernelthesis._core.linalg import (
     triangular_solve,
 )
 from .._core.rows import Rows
+from ..data.columns import Mask
 from ..features.landmarks import choose_landmarks
 from ..kernels import Kernel
 from .split import Split
@@ -41,7 +42,7 @@ def choose_reference(n_rows: int) -> Indices:
     return choose_landmarks(count, n_rows, random_state=0)
 
 
-def hidden_reference(split: Split, reference: Indices) -> Array:
+def hidden_reference(split: Split, reference: Indices) -> Mask:
     """Return, for each row of a split and each reference row, whether the row must not see it."""
     if split.groups is not None:
         return np.equal.outer(split.groups, split.groups[reference])
@@ -49,7 +50,7 @@ def hidden_reference(split: Split, reference: Indices) -> Array:
     return np.equal.outer(np.arange(len(split)), reference) & (split.repeats[reference] == 1)
 
 
-def _hidden_variances(features: Array, root: Array, hidden: Array) -> Array:
+def _hidden_variances(features: Array, root: Array, hidden: Mask) -> Array:
     """Return what hiding reference rows adds to each row's v(x), where P = root.T @ root."""
     added = np.zeros(len(features))
     n_hidden = hidden.sum(axis=1)
@@ -77,7 +78,7 @@ class Surroundings:
     repeats: Array  # the observations that each reference row stands for
     alpha: float | None  # None for a model that knows its own spread
 
-    def measure(self, X: Rows, hidden: Array | None = None) -> tuple[Array, Indices]:
+    def measure(self, X: Rows, hidden: Mask | None = None) -> tuple[Array, Indices]:
         """Return each row's spread, as a column, and the positions of its neighbours."""
         n_rows = X.shape[0]
         n_reference = len(self.repeats)
@@ -207,8 +208,8 @@ def fit_noise(
     if split.groups is None:
         leaving = shares / split.repeats[:, None]
     else:
-        by_group = np.zeros((len(theta), split.groups.max() + 1, theta.shape[1]))
-        np.add.at(by_group, (slice(None), split.groups), shares)
-        leaving = by_group[:, split.groups]
+        by_group = np.zeros((split.groups.max() + 1, *theta.shape))
+        np.add.at(by_group, split.groups, shares.swapaxes(0, 1))
+        leaving = by_group[split.groups].swapaxes(0, 1)
     held_out = np.exp(np.einsum("jik,jik->ij", clues, theta[:, None] - leaving))
     return replace(model, theta=theta), held_out

@@ -20,6 +20,7 @@ import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 from tqdm import tqdm
 
+from .._core.batches import ComputedRows
 from .._core.checks import check_choice, check_number
 from .._core.linalg import row_norms, weighted_median
 from .._core.rows import Rows
@@ -297,7 +298,12 @@ def _checked_spread(loss: Loss, V: Array, weights: Array, settings: Settings) ->
 
 # %% ../../nbs/appendix/selection/05_search.ipynb #520053e6
 def tune(
-    X: Rows, V: Array, plan: Plan, settings: Settings, judge: Judge, alphas: Any = None
+    X: Rows,
+    V: Array | ComputedRows,
+    plan: Plan,
+    settings: Settings,
+    judge: Judge,
+    alphas: Any = None,
 ) -> Tuning:
     """Try each of `settings.kernel` with each of `settings.loss`, which may be lists."""
     alphas = check_alphas(alphas)

@@ -164,7 +164,7 @@ MOST_PASTES = 3
 FEWEST_TO_SHOW_PASTING = 20  # so many counts are all even by chance once in a million tables
 
 
-def count_observations(counts: Array, weights: Array, chance: Array, noisy: bool) -> Array:
+def count_observations(counts: Indices, weights: Array, chance: Array, noisy: bool) -> Array:
     """Return how many independent observations each distinct row stands for."""
     pastes = np.gcd.reduce(counts)
     if noisy and pastes <= MOST_PASTES and len(counts) >= FEWEST_TO_SHOW_PASTING:

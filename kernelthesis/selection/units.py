@@ -31,7 +31,7 @@ class _Rescaled(Kernel):
         resolved = self.kernel.resolve(scaled_columns(X, None, self.factors)[0], sample_weight)
         return self._narrowed(resolved, self.factors**resolved._unit_power)
 
-    def _narrowed(self, resolved: Kernel, factor: float) -> Kernel:
+    def _narrowed(self, resolved: Kernel, factor: Any) -> Kernel:
         return self.kernel._narrowed(resolved, factor)
 
 # %% ../../nbs/appendix/selection/06_units.ipynb #6c319808
