@@ -125,7 +125,7 @@ def large_scale(*, quick: bool = False) -> Iterator[Measurement]:
         yield Measurement(f"{name}, the same data", ratio, "× Nystroem + Ridge")
         yield Measurement(f"test error, {name}", _error(model), "mean square")
     yield Measurement("one pass", _pass_over_floor(X[: n // 4], Y[: n // 4], m), "× its floor")
-    yield from _against_huber(X[: n // 10], Y[: n // 10], 3 * m // 10)
+    yield from _against_huber(X[: n // 20], Y[: n // 20], m // 10)
 
 # %% ../../nbs/appendix/benchmarks/50_large_scale.ipynb #9b9fe1b5
 N_CHUNKS = 8
