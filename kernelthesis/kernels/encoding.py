@@ -125,17 +125,17 @@ class FeatureEncoder:
 # %% ../../nbs/appendix/kernels/30_encoding.ipynb #da6bd89d
 def fit_encoder(column: Any, weights: Array, kernel: Kernel | None) -> tuple[ColumnEncoder, Views]:
     """Return a column's encoder, and its views. `kernel` is the user's own for it, if any."""
-    encoder: ColumnEncoder
     if kernel is not None or not isinstance(column, Numbers | Categories | Times):
         views, features = fit_views(column, weights, kernel)
         return FeatureEncoder(views), Views([], [], list(features))
     if isinstance(column, Numbers):
-        encoder = NumberEncoder.fit(column.values, weights)
-    elif isinstance(column, Categories):
-        encoder = CategoryEncoder.fit(column, weights)
-    else:
-        encoder = TimeEncoder.fit(column, weights)
-    return encoder, encoder.encode(column)
+        numbers = NumberEncoder.fit(column.values, weights)
+        return numbers, numbers.encode(column)
+    if isinstance(column, Categories):
+        categories = CategoryEncoder.fit(column, weights)
+        return categories, categories.encode(column)
+    times = TimeEncoder.fit(column, weights)
+    return times, times.encode(column)
 
 # %% ../../nbs/appendix/kernels/30_encoding.ipynb #767be549
 NO_COLUMN = -1
