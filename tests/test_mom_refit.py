@@ -199,7 +199,7 @@ def test_a_kernel_fit_keeps_a_bump_on_a_flat_line():
     assert fit(X, bump, kernel="rbf").score(X, bump) > 0.99
 
 
-@pytest.mark.parametrize("kernel", [None, "rbf"])
+@pytest.mark.parametrize("kernel", [None, "rbf", "table"])
 def test_chance_ties_are_not_copies(kernel):
     level = np.arange(400) % 4
     y = np.random.default_rng(0).random(400) < np.array([0.05, 0.3, 0.6, 0.9])[level]

@@ -521,10 +521,13 @@ class MoMRegressor(MultiOutputMixin, RegressorMixin, MoMEstimator):
         targets = check_targets(y, type(self).__name__)
         weights = check_weights(sample_weight, len(targets))
         clusters = _cluster_codes(groups, weights)
-        data, features = self._training_data(X, targets, weights, settings)
+        data, features = self._training_data(X, targets, weights, settings, tune_width=True)
 
         is_ordinary = self.refit in ("auto", False) and not suits_refit(data, settings)
         is_refit = bool(self.refit) and not is_ordinary
+        if is_ordinary and settings.has_kernel and self.n_blocks != 1:
+            # Most targets are equal, so the robust error that chose the width was no guide.
+            data, features = self._training_data(X, targets, weights, settings, tune_width=False)
         if is_refit:
             fit = fit_with_refit(data, settings)
         elif is_ordinary:
@@ -556,7 +559,7 @@ class MoMRegressor(MultiOutputMixin, RegressorMixin, MoMEstimator):
         return self
 
     def _training_data(
-        self, X: Any, targets: Array, weights: Array, settings: Settings
+        self, X: Any, targets: Array, weights: Array, settings: Settings, tune_width: bool
     ) -> tuple[Training, FeatureMap | None]:
         """Return the rows as features, and the kernel's feature map if there is one."""
         rows = self._training_rows(X, targets)
@@ -567,7 +570,7 @@ class MoMRegressor(MultiOutputMixin, RegressorMixin, MoMEstimator):
         kernel = self._input_kernel()
         split = split_rows(rows, Y, weights, is_gram=kernel._pairwise)
         span = Span.choose(kernel, rows, self.landmarks, weights, self.random_state)
-        if settings.alpha is None and kernel._is_open:
+        if tune_width and settings.alpha is None and kernel._is_open:
             span = choose_width(kernel, span, rows, Y, split, settings.centred)
         features, matrix = span.embed(rows)
         return Training(matrix, Y, weights, split), features
