@@ -510,7 +510,7 @@ def metric_reference(X: Array, y: Any, alpha: float | Array) -> tuple[float, Arr
     distances = cp.sum(cp.multiply((X[i] - X[j]) @ M, X[i] - X[j]), axis=1)
     hinges = cp.pos(1 + cp.multiply(np.where(y[i] == y[j], 1, -1), distances - 2))
     penalty = (alpha * np.ones(d)) @ cp.diag(M) / (2 * n)
-    value = minimise(cp.mean(hinges) + penalty, tol=1e-8)  # as fine as the cone's solver gets
+    value = minimise(cp.mean(hinges) + penalty, tol=1e-7)  # as fine as the cone's solver gets
     return value, np.asarray(M.value)
 
 # %% ../nbs/3_median_of_means/12_ranking.ipynb #aabe5602
