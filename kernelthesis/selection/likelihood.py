@@ -4,8 +4,9 @@
 
 # %% auto #0
 __all__ = ['LEAST_MISFIT', 'SINGLE_PRECISION_NOISE', 'STUDENT_DEGREES', 'VAGUE_DEVIATION', 'FIRST_ALPHA', 'NOISE_DEVIATION',
-           'LEAST_RESTART', 'RATIO_SHARE', 'LOG_BOUNDS', 'LEAST_NOISE', 'SMALL_GAIN', 'STEP', 'Sample', 'Factored',
-           'factor_covariance', 'negative_log_likelihood', 'shrink_to_mean', 'Hyperparameters', 'maximise_likelihood']
+           'LEAST_RESTART', 'RATIO_SHARE', 'STEP', 'LOG_BOUNDS', 'LEAST_NOISE', 'SMALL_GAIN', 'Sample', 'Factored',
+           'factor_covariance', 'negative_log_likelihood', 'shrink_to_mean', 'Hyperparameters', 'chain_rule', 'penalty',
+           'n_effective', 'maximise_likelihood']
 
 # %% ../../nbs/1_duality/16_likelihood.ipynb #e5d25c13
 from collections.abc import Sequence
@@ -107,6 +108,12 @@ def shrink_to_mean(logs: Array, scale: float, centre: float) -> tuple[float, Arr
     return float(value + surprise**2 / 2), slopes - slopes.mean() + slope_of_mean
 
 # %% ../../nbs/1_duality/16_likelihood.ipynb #f1a3c235
+FIRST_ALPHA = 0.1
+NOISE_DEVIATION = 2.0
+LEAST_RESTART = 0.1  # a weight near zero has no gradient in its logarithm
+RATIO_SHARE = 1 / 4  # a number that matters in the product mostly matters in the sum too
+
+
 @dataclass(frozen=True)
 class Hyperparameters:
     """A point of the search: ln θ, then ln(b/θ), ln a₂, and ln(α/k(x, x)). a₁ is 1."""
@@ -150,45 +157,43 @@ class Hyperparameters:
         point[-2] = np.clip(point[-2], np.log(LEAST_RESTART), -np.log(LEAST_RESTART))
         return replace(self, point=point)
 
-    def chain_rule(self, gradient: Array) -> Array:
-        """Turn a gradient in the logarithms of θ, b, a₁, a₂ and α into one in `point`."""
-        *of_views, _, in_smooth, in_alpha = gradient
-        in_relevances, in_effects = np.reshape(of_views, (2, len(self.log_relevances)))
-        in_effects = in_effects + in_alpha * self.weights.effects / self.weights.amplitude
-        in_smooth = in_smooth + in_alpha * self.weights.smooth / self.weights.amplitude
-        return np.array([*(in_relevances + in_effects), *in_effects, in_smooth, in_alpha])
-
-    def penalty(self, scale: float) -> tuple[float, Array]:
-        """Return minus the log-prior, and its gradient."""
-        typical = -np.log(max(len(self.log_relevances), 1))
-        of_relevances, in_relevances = shrink_to_mean(self.log_relevances, scale, typical)
-        numbers, others = np.split(self.log_ratios, [self.n_numbers])
-        of_numbers, in_numbers = shrink_to_mean(numbers, RATIO_SHARE * scale, 0.0)
-        of_others, in_others = shrink_to_mean(others, scale, 0.0)
-        of_smooth, in_smooth = shrink_to_mean(self.point[-2:-1], scale, 0.0)
-        surprise = (self.point[-1:] - np.log(FIRST_ALPHA)) / NOISE_DEVIATION
-        in_noise = surprise / NOISE_DEVIATION
-        value = of_relevances + of_numbers + of_others + of_smooth + float(surprise[0]) ** 2 / 2
-        return value, np.concatenate([in_relevances, in_numbers, in_others, in_smooth, in_noise])
-
-    def n_effective(self, scale: float) -> float:
-        """Return the effective number of weights that the data has determined, at an optimum."""
-        n_views = len(self.log_relevances)
-        ends = [n_views, n_views + self.n_numbers, 2 * n_views]
-        gradient = self.penalty(scale)[1]
-        families = zip(np.split(self.point, ends)[:-1], np.split(gradient, ends)[:-1], strict=True)
-        return float(sum((logs - logs.mean()) @ slopes for logs, slopes in families if len(logs)))
+# %% ../../nbs/1_duality/16_likelihood.ipynb #fefc8d32
+def chain_rule(at: Hyperparameters, gradient: Array) -> Array:
+    """Turn a gradient in the logarithms of θ, b, a₁, a₂ and α into one in `at.point`."""
+    *of_views, _, in_smooth, in_alpha = gradient
+    in_relevances, in_effects = np.reshape(of_views, (2, len(at.log_relevances)))
+    in_effects = in_effects + in_alpha * at.weights.effects / at.weights.amplitude
+    in_smooth = in_smooth + in_alpha * at.weights.smooth / at.weights.amplitude
+    return np.array([*(in_relevances + in_effects), *in_effects, in_smooth, in_alpha])
 
 
-FIRST_ALPHA = 0.1
-NOISE_DEVIATION = 2.0
-LEAST_RESTART = 0.1  # a weight near zero has no gradient in its logarithm
-RATIO_SHARE = 1 / 4  # a number that matters in the product mostly matters in the sum too
+def penalty(at: Hyperparameters, scale: float) -> tuple[float, Array]:
+    """Return minus the log-prior, and its gradient."""
+    typical = -np.log(max(len(at.log_relevances), 1))
+    of_relevances, in_relevances = shrink_to_mean(at.log_relevances, scale, typical)
+    numbers, others = np.split(at.log_ratios, [at.n_numbers])
+    of_numbers, in_numbers = shrink_to_mean(numbers, RATIO_SHARE * scale, 0.0)
+    of_others, in_others = shrink_to_mean(others, scale, 0.0)
+    of_smooth, in_smooth = shrink_to_mean(at.point[-2:-1], scale, 0.0)
+    surprise = (at.point[-1:] - np.log(FIRST_ALPHA)) / NOISE_DEVIATION
+    in_noise = surprise / NOISE_DEVIATION
+    value = of_relevances + of_numbers + of_others + of_smooth + float(surprise[0]) ** 2 / 2
+    return value, np.concatenate([in_relevances, in_numbers, in_others, in_smooth, in_noise])
+
+
+def n_effective(at: Hyperparameters, scale: float) -> float:
+    """Return the effective number of weights that the data has determined, at an optimum."""
+    n_views = len(at.log_relevances)
+    ends = [n_views, n_views + at.n_numbers, 2 * n_views]
+    gradient = penalty(at, scale)[1]
+    families = zip(np.split(at.point, ends)[:-1], np.split(gradient, ends)[:-1], strict=True)
+    return float(sum((logs - logs.mean()) @ slopes for logs, slopes in families if len(logs)))
 
 # %% ../../nbs/1_duality/16_likelihood.ipynb #527db1ce
+STEP = 0.1  # for each observation and output
 LOG_BOUNDS = (-16.0, 9.0)
 LEAST_NOISE = 1e-6  # relative to the kernel: single precision resolves no less
-SMALL_GAIN = 0.05
+SMALL_GAIN = 0.05  # in log-likelihood, for each output: a step that gains less is the last
 
 
 def maximise_likelihood(
@@ -200,24 +205,21 @@ def maximise_likelihood(
 ) -> tuple[Hyperparameters, float]:
     """Minimise (2) plus the prior by L-BFGS. Return the best point, and its gain over the start."""
     d = 1 if pooled else samples[0].outputs.shape[1]
+    # L-BFGS takes the gradient as its first step, which this scale makes a short one.
+    size = STEP * sum(sample.n_observations for sample in samples)
     values = []
 
     def objective(point: Array) -> tuple[float, Array]:
         tried = replace(start, point=point)
         fit, in_fit = negative_log_likelihood(tried.weights, tried.alpha, samples, pooled)
-        penalty, in_penalty = tried.penalty(prior_scale)
-        values.append(fit + penalty)
-        # L-BFGS takes the gradient as its first step, which this scale makes a short one.
-        size = d * sum(sample.n_observations for sample in samples) * STEP
-        return (values[-1] - values[0]) / size, (tried.chain_rule(in_fit) + in_penalty) / size
+        prior, in_prior = penalty(tried, prior_scale)
+        values.append(fit + prior)
+        gradient = chain_rule(tried, in_fit) + in_prior
+        return (values[-1] - values[0]) / (d * size), gradient / (d * size)
 
     bounds = [LOG_BOUNDS] * (len(start.point) - 1) + [(np.log(LEAST_NOISE), LOG_BOUNDS[1])]
-    size = sum(sample.n_observations for sample in samples) * STEP
     options = {"maxfun": budget, "maxiter": budget, "maxcor": 25, "ftol": SMALL_GAIN / size}
     found = minimize(
         objective, start.point, jac=True, method="L-BFGS-B", bounds=bounds, options=options
     )
     return replace(start, point=found.x), values[0] - min(values)
-
-
-STEP = 0.1

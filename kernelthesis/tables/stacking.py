@@ -19,7 +19,7 @@ from scipy.optimize import nnls
 from ..data.columns import Mask
 from ..kernels.encoding import EncodedTable
 from ..kernels.table import TableKernel
-from ..selection.likelihood import Hyperparameters
+from ..selection.likelihood import Hyperparameters, n_effective
 from ..solution import Array, Indices
 from ..solvers.smoother import CholeskyPrecision, Smoother, Spectrum
 from .ridge import DENSE_ROWS, LONG_ROWS, Plan, RidgeFunction, fit_ridge
@@ -117,12 +117,11 @@ def follow_recipe(
 
     def learner(found: Hyperparameters, chosen: Indices) -> Learner:
         alphas = np.full(len(chosen), found.alpha)
-        n_parameters = found.n_effective(prior.scale) / len(chosen)
+        n_parameters = n_effective(found, prior.scale) / len(chosen)
         return Learner(search.kernel(found), chosen, transform[chosen], alphas, n_parameters)
 
     if recipe is RECIPES[0] and not pooled and 1 < len(outputs) <= MOST_OWN_KERNELS:
-        skewed = TargetTransform.fit(training.Y, training.weights, logarithm=True).logged
-        for output in outputs[~skewed]:
+        for output in outputs.copy():
             own = own_weights(search, T[:, [output]], shared, prior)
             if own is not None:
                 outputs = outputs[outputs != output]
