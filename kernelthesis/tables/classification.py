@@ -98,7 +98,7 @@ class Classification:
 
     def predict_set(self, rows: EncodedTable, coverage: float, n_jobs: int | None) -> Mask:
         split = self.training.split
-        scores = np.where(np.isnan(self.training.Y[:, 0]), np.nan, -self.held_out)
+        scores = -self.held_out  # of every row: a wrong label can only make the sets larger
         least = -conformal_quantile(scores, coverage, split.weights, split.repeats, split.groups)
         probabilities = self.predict_proba(rows, n_jobs)
         return probabilities >= np.minimum(least, probabilities.max(axis=1, keepdims=True))
@@ -132,6 +132,6 @@ def fit_classification(
         if wrong.any():
             training = training.with_outputs(np.where(wrong[:, None], np.nan, indicators))
             fit = options.fit(training, indicators, plan, pooled=True)
-            calibration = fit_probabilities(fit.held_out, labels, training.weights, robust)
+            calibration = fit_probabilities(fit.held_out, labels, training.weights * ~wrong)
     own = calibration.probabilities(fit.held_out)[np.arange(len(labels)), labels]
     return Classification(fit.stack, calibration, training, labels, own)

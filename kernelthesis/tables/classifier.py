@@ -100,8 +100,8 @@ class AutoKernelClassifier(_Classifier):
     Parameters
     ----------
     robust : bool, default=False
-        Whether some labels are wrong. If so, those that are more likely wrong than right are set
-        aside, and the probabilities and sets are those of the true class.
+        Whether some labels are wrong. If so, rows that clearly look like another class are set
+        aside. Where the classes truly overlap, that makes the probabilities too confident.
     columns : dict, optional
     landmarks : "auto", int, array of int or None, default="auto"
     tol : float, default=1e-6

@@ -36,28 +36,20 @@ class ProbabilityMap:
     offsets: Array
     random_share: float
     n_observations: float
-    robust: bool
 
     def probabilities(self, scores: Array) -> Array:
-        """Return q, or p for a robust map."""
+        """Return q of (2)."""
         p = self.of_true_class(scores)
-        if self.robust:
-            return p
         return (1 - self.random_share) * p + self.random_share / len(self.base_rates)
 
     def of_true_class(self, scores: Array) -> Array:
+        """Return p of (1)."""
         logits = self.slopes[0] * scores + self.slopes[1] * log_positive_part(
             scores, self.base_rates
         )
         # As in Laplace's rule, n observations cannot show that a class is rarer than about 1/n.
         doubt = 1 / (self.n_observations + 2)
         return (1 - doubt) * softmax(logits + self.offsets, axis=1) + doubt * self.base_rates
-
-    def chance_of_wrong(self, scores: Array, labels: Indices) -> Array:
-        """Return the probability under (2) that each given label is not the true class."""
-        own = self.of_true_class(scores)[np.arange(len(labels)), labels]
-        at_random = self.random_share / len(self.base_rates)
-        return at_random * (1 - own) / ((1 - self.random_share) * own + at_random)
 
 # %% ../../nbs/appendix/tables/21_probabilities.ipynb #fbcb86d1
 SLOPE_DEVIATION = 20.0
@@ -67,9 +59,7 @@ FIRST_RANDOM = 0.01
 LEAST_PROBABILITY = 1e-300
 
 
-def fit_probabilities(
-    scores: Array, labels: Indices, weights: Array, robust: bool = False
-) -> ProbabilityMap:
+def fit_probabilities(scores: Array, labels: Indices, weights: Array) -> ProbabilityMap:
     """Fit (1) to held-out scores, for weights that count observations."""
     n_classes = scores.shape[1]
     base_rates = np.bincount(labels, weights, n_classes) / weights.sum()
@@ -99,4 +89,4 @@ def fit_probabilities(
         cost, start, jac=True, method="L-BFGS-B", bounds=bounds, options={"ftol": 1e-12}
     )
     slopes, offsets, (share,) = np.split(found.x * units, [2, -1])
-    return ProbabilityMap(base_rates, slopes, offsets, float(share), float(weights.sum()), robust)
+    return ProbabilityMap(base_rates, slopes, offsets, float(share), float(weights.sum()))

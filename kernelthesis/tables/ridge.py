@@ -20,6 +20,7 @@ from .._core.batches import on_threads
 from .._core.linalg import EPS, inner, matmul, slices
 from .._core.memory import check_floats, check_memory
 from ..kernels.encoding import EncodedTable
+from ..kernels.frequent import FrequentFeatures
 from ..kernels.table import TableKernel
 from ..solution import Array, Indices
 from ..solvers.blocks import BlockGram, Landmarks
@@ -83,6 +84,7 @@ class LevelFeatures:
     views: tuple[int, ...] = ()
     levels: tuple[Indices, ...] = ()  # sorted codes
     effects: tuple[float, ...] = ()
+    frequent: FrequentFeatures = FrequentFeatures()  # noqa: RUF009 (it is frozen)
 
     @classmethod
     def fit(cls, kernel: TableKernel, rows: EncodedTable, alpha: float) -> Self:
@@ -94,10 +96,11 @@ class LevelFeatures:
             if FEWEST_LEVELS <= len(levels) <= room and effects[view] > SMALL_EFFECT * alpha:
                 chosen.append((int(view), levels, float(effects[view])))
                 room -= len(levels)
-        return cls(*zip(*chosen, strict=True))
+        shared = cls(*zip(*chosen, strict=True))
+        return replace(shared, frequent=FrequentFeatures.fit(kernel, rows))
 
     def matrix(self, rows: EncodedTable) -> sparse.csr_array:
-        parts = [sparse.csr_array((len(rows), 0))]
+        parts = [self.frequent.matrix(rows)]
         for view, levels, effect in zip(self.views, self.levels, self.effects, strict=True):
             known = np.flatnonzero(np.isin(rows.codes[:, view], levels))
             cells = known, levels.searchsorted(rows.codes[known, view])
@@ -110,7 +113,7 @@ class LevelFeatures:
         weights = kernel._fitted.weights
         effects = weights.effects.copy()
         effects[rows.code_views][list(self.views)] = 0
-        return kernel._with_weights(replace(weights, effects=effects))
+        return self.frequent.rest_of(kernel._with_weights(replace(weights, effects=effects)))
 
 # %% ../../nbs/appendix/tables/13_ridge.ipynb #b811b42c
 ROWS_AT_ONCE = 2048
@@ -176,8 +179,16 @@ class Solved(NamedTuple):
 
 
 def solve_dense(K: Array, T: Array, weights: Array, alpha: float) -> Solved:
-    smoother = Smoother.fit(CholeskyPrecision.of(K, weights, alpha), T)
-    error = T - smoother.intercept - matmul(K, smoother.coef) - smoother.residuals()
+    def error_of(fit: Smoother) -> Array:
+        return T - fit.intercept - matmul(K, fit.coef) - fit.residuals()
+
+    first = Smoother.fit(CholeskyPrecision.of(K, weights, alpha), T)
+    # One step of iterative refinement recovers the digits that a tiny alpha loses.
+    step = Smoother.fit(first.precision, error_of(first))
+    smoother = replace(
+        first, coef=first.coef + step.coef, intercept=first.intercept + step.intercept
+    )
+    error = error_of(smoother)
     nothing = np.zeros((0, T.shape[1]))
     return Solved(smoother, nothing[None], nothing, error, nothing)
 
@@ -235,7 +246,7 @@ def _blank_function(
         landmarks=basis,
         landmark_coef=np.zeros((len(partition.blocks), len(basis), d)),
         levels=levels,
-        level_coef=np.zeros((sum(map(len, levels.levels)), d)),
+        level_coef=np.zeros((levels.matrix(X[:1]).shape[1], d)),
         intercept=np.zeros(d),
     )
     return function, gram

@@ -207,7 +207,9 @@ def all_shares(
     shares = np.zeros((len(learners), Y.shape[1]))
     if pooled:
         R = np.column_stack([(Y - predicted).ravel() for predicted in held_out])
-        return shares + stacking_shares(R, np.repeat(training.weights, Y.shape[1]))[:, None]
+        seen = ~np.isnan(Y).ravel()
+        weights = np.repeat(training.weights, Y.shape[1])
+        return shares + stacking_shares(R[seen], weights[seen])[:, None]
     for output, y in enumerate(Y.T):
         voters = [k for k, learner in enumerate(learners) if output in learner.outputs]
         R = np.column_stack(
@@ -255,7 +257,8 @@ def choose_learners(
     """Return the base learners that deserve a fit on all the rows."""
     sample = training.sample(TUNING_ROWS)
     # A sample of a long table takes its detail for noise, so there the likelihood knows better.
-    may_move = len(training) <= DENSE_ROWS or filled.shape[1] > 1
+    # It does not if the outputs differ in their noise, or if a view's nugget may pass for noise.
+    may_move = len(training) <= DENSE_ROWS or filled.shape[1] > 1 or bool(training.rows.features)
     move = may_move and not pooled and training.split.groups is None
     learners = []
     held_out = []
