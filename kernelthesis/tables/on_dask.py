@@ -196,7 +196,7 @@ def fit_classifier(model: BaseEstimator, X: Any, y: Any, sample_weight: Any, gro
     labels = checking.Y.argmax(axis=1)
     calibration = model._fit.calibration
     if (checking.split.repeats @ checking.Y).min() >= ENOUGH_OF_A_CLASS:
-        calibration = fit_probabilities(scores, labels, checking.weights, False)
+        calibration = fit_probabilities(scores, labels, checking.weights)
     own = calibration.probabilities(scores)[np.arange(len(labels)), labels]
     model._fit = Classification(stack, calibration, checking, labels, own)
 
