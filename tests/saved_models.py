@@ -65,6 +65,9 @@ def fitted_models():
             curves,
         ),
         ("automatic", kt.AutoKernelRegressor(), X, np.exp(2 * Y)),
+        ("classifier", kt.AutoKernelClassifier(), X, np.where(y > 0, "up", "down")),
+        ("detector", kt.KernelOutlierDetector(), X, None),
+        ("table_kernel", kt.OVKRegressor(kernel="table"), X, y),
         ("automatic_landmarks", kt.AutoKernelRegressor(landmarks=8), X, y),
         (
             "quantiles",
@@ -239,6 +242,29 @@ def tables():
     yield "table_rows", model, [("predict", (rows[:12],), {})]
 
 
+def every_kind():
+    """Yield models of text, molecules, sets, vectors and curves, in the same form."""
+    rng = np.random.default_rng(2)
+    size = rng.integers(2, 12, 40)
+    table = {
+        "note": [f"batch {row} was {'rather ' * (n % 3)}dry" for row, n in enumerate(size)],
+        "smiles": ["C" * n + "C(=O)O" for n in size],
+        "tags": [{f"tag {n % 3}", f"lot {n % 4}"} for n in size],
+        "embedding": list(rng.normal(size=(40, 4))),
+        "spectrum": list(np.sin(np.outer(size, np.linspace(0, 1, 25)))),
+        "price": [f"{1000 * n + 0.5:,.2f}" for n in size],
+        "day": [f"{n + 13}/03/2021" for n in size],
+    }
+    y = np.log(size) + 0.1 * rng.normal(size=40)
+    new_rows = ({name: cells[:4] for name, cells in table.items()},)
+    calls = [("predict", new_rows, {}), ("predict_interval", new_rows, {})]
+    yield "kinds", kt.AutoKernelRegressor().fit(table, y, groups=np.arange(40) // 2), calls
+    calls = [("predict_proba", new_rows, {}), ("predict_set", new_rows, {})]
+    yield "kinds_classifier", kt.AutoKernelClassifier(landmarks=5).fit(table, y > 2), calls
+    calls = [("score_samples", new_rows, {})]
+    yield "kinds_detector", kt.KernelOutlierDetector().fit(table), calls
+
+
 def fitted_attributes(model):
     return {name for name in vars(model) if name.endswith("_") and not name.startswith("_")}
 
@@ -249,7 +275,7 @@ def records():
             method: getattr(model, method)(X) for method in METHODS if hasattr(model, method)
         }
         yield name, {"model": model, "X": X, "outputs": outputs}
-    for name, model, calls in chain(special_uses(), tables()):
+    for name, model, calls in chain(special_uses(), tables(), every_kind()):
         answers = [getattr(model, method)(*args, **options) for method, args, options in calls]
         yield name, {"model": model, "calls": calls, "answers": [np.asarray(a) for a in answers]}
 
