@@ -12,45 +12,34 @@ website:
     collapse-level: 1
     contents:
       - {text: Start here, href: index.ipynb}
-      - section: Guide
-        contents:
-          - guide/10_start.ipynb
-          - guide/20_methods.ipynb
-          - guide/25_sizes.ipynb
-          - guide/40_limits.ipynb
-          - guide/50_benchmarks.ipynb
-          - guide/90_api.ipynb
+      - {section: Gallery, contents: gallery/*.ipynb}
+      - {section: Guide, contents: guide/*.ipynb}
       - {section: Foundations, contents: 0_foundations/*.ipynb}
-      - {section: I. Regression by duality, contents: 1_duality/*.ipynb}
-      - {section: II. Kernel autoencoders, contents: 2_autoencoders/*.ipynb}
+      - {section: I. Autoencoders, contents: 1_autoencoders/*.ipynb}
+      - {section: II. Duality, contents: 2_duality/*.ipynb}
       - {section: III. Median-of-means, contents: 3_median_of_means/*.ipynb}
       - {section: IV. Biased samples, contents: 4_sample_bias/*.ipynb}
-      - {text: Perspectives, href: perspectives.ipynb}
-      - {section: Experiments, contents: 5_experiments/*.ipynb}
+      - {section: Beyond the thesis, contents: 5_beyond/*.ipynb}
+      - "---"  # no "next page" leads across this line
       - section: Reference
         contents:
-          - guide/60_thesis.ipynb
-          - guide/30_notation.ipynb
-          - guide/70_glossary.ipynb
-          - guide/80_bibliography.ipynb
-      - "---"  # no "next page" leads across this line
-      - section: Appendix
-        contents:
-          - {section: Core, contents: appendix/core/*.ipynb}
-          - {section: Reading tables, contents: appendix/data/*.ipynb}
-          - {section: Tables, contents: appendix/tables/*.ipynb}
-          - {section: Median-of-means, contents: appendix/mom/*.ipynb}
-          - {section: Saved models, contents: appendix/migrations/*.ipynb}
           - {section: Kernels, contents: appendix/kernels/*.ipynb}
           - {section: Losses, contents: appendix/losses/*.ipynb}
-          - {section: Outputs, contents: appendix/features/*.ipynb}
-          - {section: Solvers, contents: appendix/solvers/*.ipynb}
-          - {section: Models, contents: appendix/model/*.ipynb}
-          - {section: Model choice, contents: appendix/selection/*.ipynb}
+          - {section: Features and decoding, contents: appendix/features/*.ipynb}
           - {section: Autoencoders, contents: appendix/autoencoder/*.ipynb}
+          - {section: Regression by duality, contents: appendix/duality/*.ipynb}
+          - {section: Solvers, contents: appendix/solvers/*.ipynb}
+          - {section: Model selection, contents: appendix/selection/*.ipynb}
+          - {section: Median-of-means, contents: appendix/mom/*.ipynb}
           - {section: Biased samples, contents: appendix/bias/*.ipynb}
-          - {section: Benchmark suites, contents: appendix/benchmarks/*.ipynb}
+          - {section: Models of tables, contents: appendix/tables/*.ipynb}
+          - {section: Reading tables, contents: appendix/data/*.ipynb}
+          - {section: Experiments, contents: appendix/experiments/*.ipynb}
+          - {section: Benchmarks, contents: appendix/benchmarks/*.ipynb}
           - {section: Plots, contents: appendix/plots/*.ipynb}
+          - {section: What estimators share, contents: appendix/model/*.ipynb}
+          - {section: Numerical tools and checks, contents: appendix/core/*.ipynb}
+          - appendix/migrations/00_migrations.ipynb
 
 lang: en-GB
 bibliography: references.bib  # `make docs` merges it from _bib/

@@ -1,7 +1,9 @@
 // Quarto's search asks Fuse.js, which ranks a short API entry above the chapter that defines a term.
 // This stands in for it: a name leads to its entry, and a term of the glossary to its chapter.
-const WEIGHTS = [[/^appendix/, 0.15], [/\/(api|glossary|bibliography)\./, 0.3], [/^\d_exp|^guide/, 0.6], [/./, 1]];
-const plain = text => text.toLowerCase().replaceAll("’", "'").replace(/[-–\s]+/g, " ").trim();
+const WEIGHTS = [[/^appendix/, 0.15], [/\/(api|glossary|bibliography)\./, 0.3], [/^guide|^gallery/, 0.6], [/./, 1]];
+// Case, accents, hyphens and the American -ize make no difference.
+const plain = text => text.toLowerCase().normalize("NFD").replace(/\p{M}/gu, "")
+  .replaceAll("’", "'").replace(/iz(?=[aei])/g, "is").replace(/[-–\s]+/g, " ").trim();
 
 function score(section, typed) {
   const query = plain(typed);
@@ -34,6 +36,16 @@ window.Fuse = class {
       .slice(0, limit);
   }
 };
+
+// Quarto folds all sections of the sidebar alike. The parts of the syllabus stay open.
+for (const part of document.querySelectorAll(".sidebar-section.depth1")) {
+  if (!/\/\d_\w+\/\w+\.html$/.test(part.querySelector("a[href]").pathname)) continue;
+  part.classList.add("show");
+  for (const toggle of part.previousElementSibling.querySelectorAll("[data-bs-toggle]")) {
+    toggle.classList.remove("collapsed");
+    toggle.ariaExpanded = "true";
+  }
+}
 
 // A copied example holds its code, without the lines that show its output.
 document.addEventListener("copy", event => {

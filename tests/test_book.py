@@ -9,7 +9,6 @@ from pathlib import Path
 
 import finish
 import pages
-import pytest
 
 NBS = Path(__file__).parents[1] / "nbs"
 BOOK = {
@@ -17,7 +16,7 @@ BOOK = {
     for path in sorted(NBS.rglob("*.ipynb"))
     if ".ipynb_checkpoints" not in path.parts
 }
-CHAPTERS = [name for name in BOOK if name[0] in "01234"]
+CHAPTERS = [name for name in BOOK if Path(name).match(pages.CHAPTERS)]
 KEYS = Counter(
     key
     for path in NBS.glob("_bib/*.bib")
@@ -37,6 +36,14 @@ def prose(name):
 
 def found(pattern, names=BOOK):
     return [(name, match) for name in names for match in re.findall(pattern, prose(name))]
+
+
+def exercises(name):
+    """Return the question of each exercise, with its written solution or None."""
+    text = "\n\n".join(sources(name, "markdown"))
+    parts = re.split(r"(?m)^\*\*\d+\.\*\* ", text)[1:]
+    solution = r"(?:<summary>(?:Solution|Proof)</summary>|\*Solution\.\*)"
+    return [re.fullmatch(rf"(?s)(.*?)(?:{solution}(.*))?", part).groups() for part in parts]
 
 
 def assert_none(faults):
@@ -74,18 +81,27 @@ def test_every_chapter_has_a_solution_that_checks_itself():
     assert_none([name for name in CHAPTERS if not solved(name)])
 
 
-def test_no_exercise_is_set_twice():
-    exercises = [
-        (name, text.split())
+def test_an_exercise_that_asks_for_a_proof_has_a_written_solution():
+    proofs = [
+        (name, question, solution)
         for name in CHAPTERS
-        for text in re.findall(
-            r"(?m)^\*\*\d+\.\*\* ((?:.+\n?)+)", "\n\n".join(sources(name, "markdown"))
-        )
+        for question, solution in exercises(name)
+        if re.search(r"(?i)\bshow\s+that\b|\bprove\b|\bderive\b", question)
     ]
-    assert len(exercises) >= len(CHAPTERS)
+    assert proofs
+    assert_none([(name, question) for name, question, solution in proofs if not solution])
+
+
+def test_no_exercise_is_set_twice():
+    questions = [
+        (name, question.partition("\n\n")[0].split())
+        for name in CHAPTERS
+        for question, _ in exercises(name)
+    ]
+    assert len(questions) >= len(CHAPTERS)
     twins = [
         (first, second, " ".join(a))
-        for (first, a), (second, b) in combinations(exercises, 2)
+        for (first, a), (second, b) in combinations(questions, 2)
         if len({*a} & {*b}) > len({*a}) / 2 and SequenceMatcher(None, a, b).ratio() > 0.7
     ]
     assert_none(twins)
@@ -94,7 +110,7 @@ def test_no_exercise_is_set_twice():
 def test_the_prose_has_no_private_words():
     words = r"(?i)\b(?:pull(?:s|ed|ing)?|laws?(?! of (?:large|total))|radius|radii|wild|shunned)\b"
     # A fingerprint's radius is the chemists' own word.
-    assert_none(found(words + ".{0,30}", BOOK.keys() - {"2_autoencoders/10_chem.ipynb"}))
+    assert_none(found(words + ".{0,30}", BOOK.keys() - {"appendix/kernels/03_chem.ipynb"}))
 
 
 def test_every_statement_says_whether_it_is_proved_or_cited():
@@ -130,17 +146,19 @@ def test_no_two_notebooks_share_a_page():
     assert_none([page for page, count in Counter(map(finish.page_of, BOOK)).items() if count > 1])
 
 
+def test_the_chapters_are_numbered_through_the_parts():
+    numbers = [int(Path(name).name.partition("_")[0]) for name in CHAPTERS]
+    assert numbers == list(range(1, len(CHAPTERS) + 1))
+
+
+def test_every_gallery_page_has_a_thumbnail_on_the_index():
+    index, *jobs = [name for name in BOOK if name.startswith("gallery/")]
+    shown = re.findall(r"\[!\[.+?\]\((\S+)\)\]\((\S+)\)", prose(index))
+    assert [f"gallery/{job}" for _, job in shown] == jobs
+    assert_none([image for image, _ in shown if not (NBS / "gallery" / image).is_file()])
+
+
 def test_every_folder_is_in_the_sidebar():
     sidebar = (NBS / "_quarto.yml").read_text(encoding="utf-8")
     listed = {name for name in BOOK if name in sidebar or f"{Path(name).parent}/*" in sidebar}
     assert_none(sorted(BOOK.keys() - listed))
-
-
-@pytest.mark.parametrize("experiment", pages.PUBLISHED.findall(prose("guide/60_thesis.ipynb")))
-def test_the_thesis_page_finds_the_tables_that_it_quotes(experiment):
-    assert re.search("published|thesis", "".join(pages.published_tables(experiment)))
-
-
-def test_the_thesis_page_quotes_our_table_when_the_published_one_stands_apart():
-    ours, published = pages.published_tables("5_experiments/40_adult.ipynb")
-    assert "Test accuracy" in ours and "thesis" in published

@@ -20,6 +20,10 @@ pytestmark = pytest.mark.site
 
 ROOT = Path(__file__).parents[1]
 SITE = ROOT / "_docs"
+CHAPTERS = [
+    finish.page_of(path.relative_to(finish.NBS).as_posix())
+    for path in sorted(finish.NBS.glob("[0-9]_*/*.ipynb"))
+]
 
 SURVEY = """() => {
     const all = (selector, read) => [...document.querySelectorAll(selector)].map(read);
@@ -71,6 +75,45 @@ LAYOUT = """async () => {
 }"""
 WIDTHS = [1280, 390]
 
+# The text whose contrast with its background, as WCAG 2 defines it, is under 4.5.
+FAINT = """() => {
+    const channels = colour => colour.match(/[\\d.]+/g).map(Number);
+    const over = ([red, green, blue, alpha = 1], below) =>
+        [red, green, blue].map((value, at) => alpha * value + (1 - alpha) * below[at]);
+    const papers = new Map([[null, [255, 255, 255]]]);
+    const paper = node => papers.get(node) ?? papers.set(node, over(
+        channels(getComputedStyle(node).backgroundColor), paper(node.parentElement))).get(node);
+    const luminance = colour => colour.reduce((sum, value, at) =>
+        sum + [0.2126, 0.7152, 0.0722][at] * ((value / 255 + 0.055) / 1.055) ** 2.4, 0.05);
+    const faint = {};
+    for (const node of document.querySelectorAll("body *:not(.katex-mathml *)")) {
+        const written = [...node.childNodes].some(child => child.nodeValue?.trim());
+        if (!written || !node.checkVisibility()) continue;
+        const {color} = getComputedStyle(node);
+        if (channels(color)[3] === 0) continue;  // a formula's spacing
+        const ratio = luminance(over(channels(color), paper(node))) / luminance(paper(node));
+        if (Math.max(ratio, 1 / ratio) < 4.5) {
+            faint[`${node.localName}.${node.className} in ${color}`] = node.textContent;
+        }
+    }
+    // A figure's labels are black, and its background may be transparent.
+    for (const image of document.querySelectorAll("main img")) {
+        if (Math.min(...paper(image)) < 255) faint[image.src] = image.alt;
+    }
+    return faint;
+}"""
+
+# The links and controls on which a finger would land on something else.
+UNTAPPABLE = """region => [...document.querySelectorAll(
+    `:is(${region}) :is(a[href], a[role], button, summary):not([aria-hidden=true])`
+)].filter(node => {
+    if (!node.checkVisibility({visibilityProperty: true})) return false;
+    node.scrollIntoView({block: "center", inline: "center", behavior: "instant"});
+    const lines = [...node.getClientRects()].filter(box => box.width && box.height);
+    return lines.length && !lines.some(box => node.contains(
+        document.elementFromPoint(box.x + box.width / 2, box.y + box.height / 2)));
+}).map(node => node.outerHTML.slice(0, 120))"""
+
 
 class QuietHandler(SimpleHTTPRequestHandler):
     def log_message(self, *arguments):
@@ -106,11 +149,14 @@ def pages(browser, home):
         tab.on("pageerror", lambda error, faults=faults: faults.append(error.message))
         tab.on("requestfailed", lambda request, faults=faults: faults.append(request.url))
         tab.on("response", lambda reply, faults=faults: reply.ok or faults.append(reply.url))
+        tab.emulate_media(color_scheme="dark")
         tab.goto(name)
         found[name] = tab.evaluate(SURVEY) | {"faults": list(faults)}
         for width in WIDTHS:
             tab.set_viewport_size({"width": width, "height": 800})
             found[name][width] = tab.evaluate(LAYOUT)
+        found[name]["faint"] = tab.evaluate(FAINT)
+        found[name]["untappable"] = tab.evaluate(UNTAPPABLE, "header, main, .page-navigation")
         tab.close()
     return found
 
@@ -157,14 +203,31 @@ def test_the_api_page_has_an_entry_for_every_public_name(pages):
     assert anchors - set(pages["guide/api.html"]["ids"]) == set()
 
 
-def test_the_next_page_leads_through_the_book_and_stops_before_the_appendix(pages, home):
+def test_the_next_page_leads_through_the_book_and_stops_before_the_reference(pages, home):
     path = ["index.html"]
     while link := pages[path[-1]]["next"]:
         path.append(resolve(link, home)[0])
     assert set(path) == {name for name in pages if not name.startswith("appendix/")}
-    parts = ["0_foundations/primer", "0_foundations/radial", "1_", "2_", "3_", "4_", "perspectives"]
-    starts = [next(at for at, name in enumerate(path) if name.startswith(p)) for p in parts]
-    assert starts == sorted(starts)
+    assert path[-len(CHAPTERS) :] == CHAPTERS
+
+
+def test_the_sidebar_shows_the_numbered_chapters_and_folds_the_reference(browser, home):
+    with browser.new_page() as tab:
+        tab.goto("index.html")
+        links = tab.locator("#quarto-sidebar .sidebar-section a[href]:visible")
+        shown = links.evaluate_all("links => links.map(link => [link.href, link.innerText])")
+    assert [resolve(link, home)[0] for link, _ in shown] == CHAPTERS
+    assert [int(title.split()[0]) for _, title in shown] == list(range(1, len(CHAPTERS) + 1))
+
+
+def test_the_gallery_is_one_click_from_the_front_page_and_shows_every_job(browser, pages):
+    with browser.new_page() as tab:
+        tab.goto("index.html")
+        tab.locator("main a[href$='gallery/index.html']").first.click()
+        tab.wait_for_url("**/gallery/index.html")
+        widths = tab.locator("main a img").evaluate_all("all => all.map(img => img.naturalWidth)")
+    assert len(widths) == sum(name.startswith("gallery/") for name in pages) - 1
+    assert all(widths)
 
 
 def test_every_page_offers_its_own_notebook_unchanged(pages, home):
@@ -201,6 +264,30 @@ def test_every_citation_resolves_and_is_in_the_bibliography(pages):
 @pytest.mark.parametrize("fault", ["sideways", "covered", "clipped"])
 def test_nothing_is_hidden_at_any_width(pages, width, fault):
     assert {name: page[width][fault] for name, page in pages.items() if page[width][fault]} == {}
+
+
+def test_everything_is_legible_in_the_dark(pages):
+    faint = {kind: name for name, page in pages.items() for kind in page["faint"]}
+    assert faint == {}
+
+
+def test_every_link_and_control_of_a_page_can_be_tapped_on_a_phone(pages):
+    assert {name: page["untappable"] for name, page in pages.items() if page["untappable"]} == {}
+
+
+def test_a_phone_reaches_the_chapters_the_themes_and_the_search(browser):
+    with browser.new_page() as tab:
+        tab.set_viewport_size({"width": 390, "height": 800})
+        tab.goto("0_foundations/primer.html")
+        tab.locator(".quarto-secondary-nav .quarto-btn-toggle").click()
+        expect(tab.locator("#quarto-sidebar")).to_contain_class("show")
+        assert tab.evaluate(UNTAPPABLE, "#quarto-sidebar") == []
+        tab.locator("#quarto-sidebar a[href$='2_duality/problem.html']").click()
+        tab.wait_for_url("**/2_duality/problem.html")
+        tab.locator(".quarto-secondary-nav .quarto-search-button").click()
+        tab.locator(".aa-Input").fill("tournament")
+        tab.locator(".aa-Panel a.search-result-link").first.click()
+        tab.wait_for_url("**/3_median_of_means/tournament.html*")
 
 
 def test_a_phone_shows_our_figures_beside_the_published_ones(pages):
@@ -257,7 +344,10 @@ def search(browser, home):
     return results
 
 
-@pytest.mark.parametrize("name", ["OVKRegressor", "IOKR", "Huber", "debias", "load_yeast"])
+CLASSES = [name for name in api.homes() if name[0].isupper()]
+
+
+@pytest.mark.parametrize("name", [*CLASSES, "debias", "load_yeast"])
 def test_search_leads_from_a_name_to_its_entry(search, name):
     assert search(name)[0] == f"guide/api.html#{api.anchor(api.homes()[name], name)}"
 
@@ -267,8 +357,8 @@ def test_search_completes_a_name(search):
 
 
 def test_search_leads_from_every_concept_to_its_chapter(search):
-    terms = finish.glossary() | {"huber": "0_foundations/radial.html"}
-    assert terms["duality gap"] == "1_duality/problem.html"
+    terms = finish.glossary() | {"huber": "2_duality/radial.html"}
+    assert terms["duality gap"] == "2_duality/problem.html"
     wrong = {}
     for term, chapter in terms.items():
         links = search(term)
@@ -281,6 +371,55 @@ def test_search_leads_from_every_concept_to_its_chapter(search):
 
 
 def test_search_puts_the_chapters_above_the_internals(search):
-    assert search("Huber")[1].startswith("0_foundations/radial.html")
+    assert search("Huber")[1].startswith("2_duality/radial.html")
     for query in ["Huber", "intercept", "outliers"]:
         assert not any(link.startswith("appendix/") for link in search(query)[:5])
+
+
+FIELD_TERMS = {
+    "0_foundations/primer": ["reproducing kernel", "kernel ridge regression"],
+    "0_foundations/kernels": ["kernel trick", "RBF", "bandwidth", "median heuristic"],
+    "0_foundations/operators": ["vector-valued", "multi-task", "decomposable", "output kernel"],
+    "1_autoencoders/layers": ["kernel autoencoder", "backpropagation"],
+    "1_autoencoders/kernel_pca": ["principal component analysis"],
+    "1_autoencoders/training": ["alternating descent", "denoising autoencoder"],
+    "1_autoencoders/generalisation": ["generalization bound"],
+    "1_autoencoders/estimator": ["dimensionality reduction", "reconstruction error"],
+    "2_duality/radial": ["Fenchel-Young inequality", "epsilon-insensitive"],
+    "2_duality/problem": ["strong duality", "group lasso"],
+    "2_duality/splitting": ["proximal gradient", "Douglas-Rachford"],
+    "2_duality/structured": ["multi-label", "label sets"],
+    "2_duality/functional": ["function-to-function", "truncated eigenbasis", "splines"],
+    "2_duality/robust": ["robust autoencoder"],
+    "3_median_of_means/means": ["median of means", "geometric median", "trimmed mean"],
+    "3_median_of_means/pairs": ["incomplete U-statistic", "Hoeffding decomposition"],
+    "3_median_of_means/descent": ["MoM gradient descent", "RANSAC"],
+    "3_median_of_means/metric_learning": ["Mahalanobis distance", "pairwise learning", "ranking"],
+    "4_sample_bias/vardi": ["MBAR", "length-biased"],
+    "4_sample_bias/estimator": ["importance weighting"],
+    "5_beyond/table": ["mixed columns"],
+    "5_beyond/conformal": ["jackknife", "exchangeability"],
+    "5_beyond/classifier": ["classification"],
+    "5_beyond/inference": ["S-estimator", "cluster-robust", "confidence interval", "bisquare"],
+    "appendix/kernels/stationary": ["Matern"],
+    "appendix/kernels/chem": ["Morgan fingerprint", "ECFP"],
+    "appendix/kernels/text": ["n-gram"],
+    "appendix/kernels/vectors": ["Savitzky-Golay"],
+    "appendix/features/landmarks": ["Nystrom"],
+    "appendix/duality/tuning": ["cross-validation", "hyperparameter"],
+    "appendix/duality/rank": ["reduced-rank regression"],
+    "appendix/solvers/interior_point": ["interior-point method"],
+    "appendix/bias/tilting": ["post-stratification", "kernel mean matching", "entropy balancing"],
+    "appendix/tables/detector": ["isolation forest"],
+    "appendix/experiments/potency": ["QSAR"],
+}
+
+
+def test_search_finds_the_terms_of_the_field_among_its_first_three(search):
+    wrong = {}
+    for page, terms in FIELD_TERMS.items():
+        for term in terms:
+            first = [link.partition("#")[0] for link in search(term)[:3]]
+            if f"{page}.html" not in first:
+                wrong[term] = first
+    assert not wrong, str(wrong)

@@ -135,7 +135,8 @@ def members(cls: type, listed: list[Any]) -> Iterator[str]:
 
 def entry(module_name: str, name: str, item: Any, listed: list[Any]) -> Iterator[str]:
     yield f"## {name} {{#{anchor(module_name, name)} .api}}"
-    yield f"[Read the chapter](../{chapter(item)}){{.chapter}}"
+    kind = "reference page" if chapter(item).startswith("appendix/") else "chapter"
+    yield f"[Read the {kind}](../{chapter(item)}){{.chapter}}"
     yield f"```python\n{signature(name, item)}\n```"
     yield from docstring(item)
     if inspect.isclass(item) and (methods := list(members(item, listed))):

@@ -14,6 +14,7 @@ SOURCE = [
     *("*.md", "*.in", "*.ini", "*.toml", "setup.py", "Makefile", ".gitignore", ".ci/*"),
     *("kernelthesis/**/*.py", "kernelthesis/py.typed", "tests/**/*.*"),
     *("nbs/**/*.ipynb", "nbs/_b*/*.*", "nbs/_quarto.yml", "nbs/*.scss", "nbs/*.js"),
+    "nbs/**/*.png",
 ]
 
 

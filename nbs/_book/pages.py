@@ -1,20 +1,20 @@
 """What nbdev does to each notebook on its way to the site. pyproject.toml lists these steps."""
 
 import ast
-import json
 import re
 from functools import cache
 from pathlib import Path
 from typing import Any
 
 import api
+import yaml
 from fastcore.nbio import mk_cell
 from nbdev.process import Processor
 
 NBS = Path(__file__).resolve().parents[1]
 API_PAGE = "/guide/90_api.ipynb"
 API_MARKER = "<!-- The site lists every public name here. -->"
-PUBLISHED = re.compile(r"<!-- The site shows here the published figures of (\S+) -->")
+CHAPTERS = "[0-9]_*/*.ipynb"  # the folders of the syllabus are numbered
 
 # Fenced code, headings and links come first, so that a name inside one of them is left alone.
 NAME = re.compile(r"(?ms)^```.*?^```|^#[^\n]*|\[[^\]\n]*\]\(|(?<!`)`(\w+)(?:\([^`\n]*\))?`")
@@ -84,23 +84,15 @@ def link_names(cell: Any) -> None:
         cell.source = NAME.sub(link, cell.source)
 
 
-def published_tables(notebook: str) -> list[str]:
-    """Return an experiment's first table, our result, and any with published figures."""
-    cells = json.loads((NBS / notebook).read_bytes())["cells"]
-    outputs = [output.get("data", {}) for cell in cells for output in cell.get("outputs", [])]
-    text = "\n\n".join("".join(output.get("text/markdown", "")) for output in outputs)
-    tables = re.findall(r"(?m)^([^|\n].*)\n\n((?:\|.*\n?)+)", text)
-    return [
-        f"**{caption}**\n\n{rows}"
-        for place, (caption, rows) in enumerate(tables)
-        if not place or re.search("published|thesis", caption + rows)
-    ]
+class NumberChapter(Processor):
+    """Put a chapter's number, which starts the name of its file, before its title."""
 
-
-def quote_tables(cell: Any) -> None:
-    """Quote the experiments' own outputs, so that no figure is typed a second time."""
-    if cell.cell_type == "markdown":
-        cell.source = PUBLISHED.sub(lambda at: "\n\n".join(published_tables(at[1])), cell.source)
+    def begin(self) -> None:
+        path = Path(self.nb.path_).resolve().relative_to(NBS)
+        if path.match(CHAPTERS):
+            number = int(path.name.partition("_")[0])
+            header = self.nb.frontmatter_ | {"title": f"{number} · {self.nb.frontmatter_['title']}"}
+            self.nb.cells[0].source = f"---\n{yaml.dump(header)}---\n"
 
 
 class LinkNotebook(Processor):
