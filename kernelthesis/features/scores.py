@@ -34,7 +34,7 @@ def _are_labels(rows: Rows) -> bool:
         return _are_sets(rows)
     if sparse.issparse(rows):
         return bool(((rows.data == 1) | (rows.data == 0)).all())
-    return any(((rows == 1) | (rows == absent)).all() for absent in (0, -1))
+    return any(np.all((rows == 1) | (rows == absent)) for absent in (0, -1))
 
 
 def are_label_sets(kernel: Kernel, items: Items) -> bool:

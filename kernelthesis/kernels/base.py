@@ -472,4 +472,4 @@ def as_kernel(kernel: object, name: str = "kernel") -> Kernel:
     if callable(kernel):
         return FromCallable(kernel)
     check_choice(f"{name}, unless a kernel or a callable (A, B) -> Gram,", kernel, KERNEL_NAMES)
-    return resolve_name(f"kernelthesis.{KERNEL_NAMES[kernel]}")()
+    return resolve_name(f"kernelthesis.{KERNEL_NAMES[str(kernel)]}")()

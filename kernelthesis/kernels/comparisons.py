@@ -14,8 +14,9 @@ from numpy.typing import DTypeLike
 from scipy.spatial.distance import cdist
 
 from .._core.linalg import matmul, mirror, row_dots
+from ..data.columns import Mask
 from .encoding import EncodedTable
-from ..solution import Array
+from ..solution import Array, Indices
 
 # %% ../../nbs/appendix/kernels/32_comparisons.ipynb #eb57f375
 class Comparison(NamedTuple):
@@ -61,7 +62,7 @@ def sum_numbers(a: Array, b: Array, relevances: Array, effects: Array) -> Compar
     return Comparison(distance, squared, matmul(a * effects, b.T))
 
 
-def add_codes(sums: Comparison, a: Array, b: Array, relevances: Array, effects: Array) -> None:
+def add_codes(sums: Comparison, a: Indices, b: Indices, relevances: Array, effects: Array) -> None:
     """Add the terms of the views of codes, each of which is a row of `a` and of `b`."""
     if not len(relevances):
         return
@@ -92,7 +93,7 @@ def sum_features(A: EncodedTable, B: EncodedTable, relevances: Array, effects: A
 class StoredPairs:
     """D, Q and S, each with one row for each view and one column for each pair in `lower`."""
 
-    lower: Array
+    lower: Mask
     terms: Comparison
 
     @classmethod

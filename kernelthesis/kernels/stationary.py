@@ -82,7 +82,7 @@ def _column_gammas(kernel: Kernel, n_columns: int) -> float | Array:
 
 def _gamma_from(logs: Array, like: ArrayLike | None) -> float | Array:
     """Return the gamma with these logarithms: one number, if `like` is one."""
-    return np.exp(logs) if np.ndim(like) else float(np.exp(logs[0]))
+    return np.exp(logs) if np.asarray(like).ndim else float(np.exp(logs[0]))
 
 # %% ../../nbs/appendix/kernels/01b_stationary.ipynb #35f07a57
 class _RadialValues(Kernel):
@@ -100,7 +100,7 @@ class _RadialValues(Kernel):
 
     @property
     def _isotropic(self) -> bool:
-        return self.base is None and np.ndim(self.gamma) == 0
+        return self.base is None and np.asarray(self.gamma).ndim == 0
 
     @property
     def _euclidean(self) -> bool:
@@ -198,7 +198,7 @@ class _Radial(_RadialValues):
     def _parameter_gradient(self, rows: Rows, K: Array, Gamma: Array) -> Array:
         if self._euclidean:
             by_column = self._width_gradients(rows, K, Gamma)
-            return by_column if np.ndim(self.gamma) else by_column.sum(keepdims=True)
+            return by_column if np.asarray(self.gamma).ndim else by_column.sum(keepdims=True)
         M = Gamma * self._slopes(rows, None, K)
         against = given_gamma(self) * (2 * M - np.diag(M.sum(axis=0) + M.sum(axis=1)))
         base = self._parts["base"]
@@ -380,7 +380,7 @@ class Laplacian(Kernel):
         return self._with(gamma=_gamma_from(logs, like=self.gamma))
 
     def _parameter_gradient(self, rows: Rows, K: Array, Gamma: Array) -> Array:
-        if np.ndim(self.gamma):
+        if np.asarray(self.gamma).ndim:
             return self._width_gradients(dense(rows), K, Gamma)
         # K = exp(-γd) has the derivative -γd·K = K log K in log γ.
         return np.array([inner(Gamma, -entr(K.clip(min=0)))])

@@ -58,9 +58,9 @@ def plot_reliability(
     check_lengths(predicted, labels.codes)
     places = np.asarray(find_levels(tuple(model.classes_.tolist()), labels.levels))[labels.codes]
     happened = np.equal.outer(places, np.arange(len(model.classes_)))
-    cells = np.ix_(~labels.missing, [1] if len(model.classes_) == 2 else range(len(model.classes_)))
-    predicted = predicted[cells].ravel()
-    happened = happened[cells].ravel()
+    shown = slice(1, None) if len(model.classes_) == 2 else slice(None)
+    predicted = predicted[~labels.missing, shown].ravel()
+    happened = happened[~labels.missing, shown].ravel()
 
     ax = plt.figure().subplots() if ax is None else ax
     ax.plot([0, 1], [0, 1], color=GREY, linewidth=1)

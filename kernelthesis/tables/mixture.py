@@ -19,7 +19,7 @@ from scipy.special import betaln, expit
 from .._core.linalg import weighted_median
 from ..data.columns import Mask
 from ..kernels.scaler import Ranks
-from ..solution import Array
+from ..solution import Array, Indices
 from .targets import OFFSET_SHARE
 
 # %% ../../nbs/appendix/tables/15_mixture.ipynb #aa63d7b0
@@ -175,7 +175,7 @@ class Steps(NamedTuple):
     outliers: Mask
 
 
-def find_steps(values: Array, mass: Array, counts: Array) -> Steps:
+def find_steps(values: Array, mass: Array, counts: Indices) -> Steps:
     common = (mass > COMMON_SHARE) & (counts > 2)
     reached = np.zeros(len(values), dtype=bool)
     if common.sum() < 2 or mass[common].sum() <= 1 / 2:

@@ -44,7 +44,7 @@ class Options:
     def plan(self, training: Training) -> Plan:
         """Return the plan for these rows, or refuse them as too many."""
         landmarks = self.landmarks
-        if np.ndim(landmarks):
+        if np.asarray(landmarks).ndim:
             given = choose_landmarks(landmarks, len(training.split.place), None)
             landmarks = np.unique(np.maximum(training.split.place[given], 0))
         elif not isinstance(landmarks, str | None):

@@ -10,7 +10,7 @@ __all__ = ['DENSE_ROWS', 'USUAL_BLOCK', 'SMALLEST_BLOCK', 'LONG_ROWS', 'N_LANDMA
 # %% ../../nbs/appendix/tables/13_ridge.ipynb #c2fe4e80
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import NamedTuple, Self
+from typing import NamedTuple, Self, cast
 
 import numpy as np
 from scipy import sparse
@@ -89,15 +89,19 @@ class LevelFeatures:
     @classmethod
     def fit(cls, kernel: TableKernel, rows: EncodedTable, alpha: float) -> Self:
         effects = kernel._fitted.weights.effects[rows.code_views]
-        chosen = []
+        chosen: dict[int, Indices] = {}
         room = MOST_SHARED_LEVELS
         for view in np.argsort(-effects, kind="stable"):
             levels = np.unique(rows.codes[:, view])
             if FEWEST_LEVELS <= len(levels) <= room and effects[view] > SMALL_EFFECT * alpha:
-                chosen.append((int(view), levels, float(effects[view])))
+                chosen[int(view)] = levels
                 room -= len(levels)
-        shared = cls(*zip(*chosen, strict=True))
-        return replace(shared, frequent=FrequentFeatures.fit(kernel, rows))
+        return cls(
+            views=tuple(chosen),
+            levels=tuple(chosen.values()),
+            effects=tuple(float(effects[view]) for view in chosen),
+            frequent=FrequentFeatures.fit(kernel, rows),
+        )
 
     def matrix(self, rows: EncodedTable) -> sparse.csr_array:
         parts = [self.frequent.matrix(rows)]
@@ -234,7 +238,7 @@ def _blank_function(
         kernel = levels.rest_of(kernel, X)
         partition = partition_rows(kernel, X, block_size(len(X)))
         landmarks = Landmarks.of(kernel, X, landmark_rows)
-        basis = landmarks.basis
+        basis = cast(EncodedTable, landmarks.basis)
         gram = BlockGram(
             X, levels.matrix(X), landmarks, partition.blocks, plan.n_jobs, plan.on_rows
         )

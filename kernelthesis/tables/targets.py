@@ -11,6 +11,7 @@ from typing import Self
 
 import numpy as np
 
+from ..data.columns import Mask
 from ..solution import Array, Indices
 
 # %% ../../nbs/appendix/tables/10_targets.ipynb #d024a46d
@@ -50,7 +51,7 @@ class TargetTransform:
         return type(self)(*(values[outputs] for values in vars(self).values()))
 
     @property
-    def logged(self) -> Array:
+    def logged(self) -> Mask:
         return self.offset > 0
 
     def forward(self, Y: Array) -> Array:
