@@ -21,8 +21,6 @@ class Measurement:
     work: str
     value: float
     unit: str
-    at_most: float | None = None
-    at_least: float | None = None
 
     def row(self) -> Row:
         """Return the line as a row of a table, to three significant digits."""
