@@ -119,11 +119,12 @@ def test_every_statement_says_whether_it_is_proved_or_cited():
     assert_none([pair for pair in statements if not re.search("proved here|cited", pair[1])])
 
 
-def test_every_citation_has_one_entry():
+def test_every_citation_has_one_entry_and_every_entry_is_cited():
     assert_none([key for key, count in KEYS.items() if count > 1])
     cited = found(r"(?<![\w\"])@(?!eq-|fig-|tbl-|sec-)(\w+)")
     assert cited
     assert_none([(name, key) for name, key in cited if key not in KEYS])
+    assert_none(sorted(KEYS.keys() - {key for _, key in cited}))
 
 
 def test_every_link_to_a_notebook_resolves():

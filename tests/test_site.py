@@ -178,7 +178,7 @@ def test_every_formula_renders(pages):
 
 
 def test_no_tex_is_left_in_the_prose(pages):
-    tex = re.compile(r".{0,30}(?:\$|\\[a-zA-Z]{2}).{0,30}")
+    tex = re.compile(r".{0,30}(?:\$(?!\d)|\\[a-zA-Z]{2}).{0,30}")  # $5 is a price
     assert [(name, text) for name in pages for text in tex.findall(pages[name]["prose"])] == []
 
 
