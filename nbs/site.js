@@ -16,7 +16,8 @@ function score(section, typed) {
   const defined = terms.includes(query) ? 2 : +terms.some(term => ` ${term} `.includes(` ${query} `));
   const matches = query.split(" ").every(word => `${title} ${heading} ${text}`.includes(word));
   const relevance = 2 * count(title, query) + 3 * count(heading, query) + Math.log(2 + count(text, query));
-  const weight = WEIGHTS.find(([place]) => place.test(section.href))[1];
+  const phrase = `${title} ${heading} ${text}`.includes(query) ? 1 : 0.05;  // or only its words, apart
+  const weight = phrase * WEIGHTS.find(([place]) => place.test(section.href))[1];
   return 1000 * named + (matches ? 100 * defined + weight * relevance : section.section ? 0 : 100 * defined);
 }
 
