@@ -25,6 +25,7 @@ from .._core.linalg import matmul, outer_gram, row_norms, weighted_median
 from .._core.memory import check_floats
 from .._core.rows import Rows
 from .curves import Curves, check_curves, listed, quadrature, read_curves
+from .mean_curve import MeanSmoother
 from ..kernels import Kernel, as_input_kernel
 from ..kernels.integral import as_times
 from ..model.estimator import estimator
@@ -245,6 +246,15 @@ class Coordinates:
         M = M if self.frame is None else matmul(M[:, : len(self.frame)], self.frame)
         return M / np.sqrt(self.curves.q)
 
+    def fit(self, X: Rows, weights: Array, settings: Settings) -> Expansion:
+        """Return the solution of (1). If the curves have gaps, its mean curve is smoothed."""
+        fitted = fit_expansion(X, self.V, weights, settings)
+        if settings.mean_roughness is None:
+            return fitted
+        mean = np.average(fitted.predict(X), axis=0, weights=weights, keepdims=True)
+        roughness = settings.mean_roughness(mean, np.ones(mean.shape, dtype=bool))
+        return replace(fitted, intercept=fitted.intercept - roughness[0])
+
     def attributes(self, fitted: Expansion) -> dict[str, object]:
         """Return the attributes of a `FunctionalRegressor`, by name."""
         ((_, A),) = fitted.terms
@@ -281,6 +291,8 @@ def coordinates(
             what = f"A fit at each of {n_points:,} points"
             check_floats(6 * n_points**2, what, 'Thin the grid, or use basis="samples"')
             operator = Separable(outer_gram(basis.vectors.T * np.sqrt(basis.eigenvalues)))
+            smoother = MeanSmoother.of(curves, weights) if settings.fit_intercept else None
+            settings = replace(settings, mean_roughness=smoother.roughness if smoother else None)
         settings = replace(settings, operator=operator, spread=None, cell_weights=curves.q)
         return Coordinates(Y, settings, None, curves, basis)
 
@@ -331,6 +343,8 @@ class FunctionalRegressor(RegressorMixin, BaseEstimator):
         With "skip", a NaN or masked point of y adds nothing to the loss.
     fit_intercept : bool, default=True
         Whether to fit the unpenalised curve b, under the same loss. The basis does not limit it.
+        If the curves have gaps or their own grids, a smoothing spline then takes the noise out of
+        the mean curve, unless the basis is "samples".
     landmarks : int or array of int, optional
         Look for h in the span of this many random rows, or of these rows. Time and memory are then
         linear in the rows, and the certificate is for this smaller problem.
@@ -440,7 +454,7 @@ class FunctionalRegressor(RegressorMixin, BaseEstimator):
         settings = Settings.of(self)
         X, curves, weights = self._training_data(X, y, sample_weight, grids, settings)
         problem = coordinates(curves, weights, settings, self.basis, self.n_basis)
-        fitted = fit_expansion(X, problem.V, weights, problem.settings)
+        fitted = problem.fit(X, weights, problem.settings)
         self.__dict__.update(problem.attributes(fitted))
         return self
 

@@ -26,7 +26,6 @@ from kernelthesis.duality.functional import (
 )
 from ..kernels import as_input_kernel
 from ..model.estimator import estimator
-from ..model.fit import fit_expansion
 from ..model.settings import Settings
 from ..selection.bands import band_ends
 from ..selection.conformal import Intervals, check_coverage, ridge_alpha
@@ -201,7 +200,7 @@ class FunctionalRegressorCV(FunctionalRegressor):
         best = min(attempts, key=lambda attempt: attempt.tuning.best.rank)
 
         problem = coordinates(curves, weights, settings, best.basis, best.n_basis)
-        self.__dict__.update(problem.attributes(fit_expansion(X, problem.V, weights, winner)))
+        self.__dict__.update(problem.attributes(problem.fit(X, weights, winner)))
         tried = [attempt for attempt in attempts for _ in attempt.tuning.trials]
         bases = [attempt.basis for attempt in tried]
         sizes = [attempt.n_basis for attempt in tried]

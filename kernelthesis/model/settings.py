@@ -6,6 +6,7 @@
 __all__ = ['Settings']
 
 # %% ../../nbs/appendix/model/01_settings.ipynb #cda4491d
+from collections.abc import Callable
 from dataclasses import dataclass, fields
 from functools import reduce
 from operator import add
@@ -37,6 +38,7 @@ class Settings:
     n_jobs: int | None = None
     spread: float | None = None  # the median distance between two outputs, if it is known
     cell_weights: Array | None = None  # the quadrature weights q of curves, held as y·√q
+    mean_roughness: Callable[[Array, Array], Array] | None = None  # of curves that have gaps
     decoded: bool = False  # whether predictions are decoded, as max-margin ones must be
 
     def __post_init__(self) -> None:

@@ -10,6 +10,7 @@ import numpy as np
 
 from .._core.linalg import matmul, weighted_median
 from ..losses.data_fit import DataFit
+from ..model.settings import Settings
 from .split import Split
 from ..solution import Array
 from ..solvers.smoother import CholeskyPrecision, Smoother
@@ -36,19 +37,21 @@ def can_reweight(fit: DataFit) -> bool:
     never_rises = (weights[1:] <= weights[:-1] * (1 + 1e-9)).all()
     return bool(never_rises and (weights > 0).all() and np.allclose(weights[0], weights[1]))
 
-# %% ../../nbs/appendix/selection/09_cells.ipynb #34e8fd14
+# %% ../../nbs/appendix/selection/09_cells.ipynb #29fa1936
 FREE_INTERCEPT = 1e4  # τ over every other variance; larger would cost digits
 MOST_REWEIGHTINGS = 10
 SETTLED = 0.03  # the weights' mean relative change at which to stop
 
-
+# %% ../../nbs/appendix/selection/09_cells.ipynb #34e8fd14
 class CellFitter:
     """Fits the observed cells of V, starting from the residuals of its own last fit."""
 
-    def __init__(self, V: Array, split: Split, intercept: bool) -> None:
+    def __init__(self, V: Array, split: Split, settings: Settings) -> None:
         self.rows, self.points = np.nonzero(~np.isnan(V))
-        self.intercept = intercept
-        self.centre = np.nan_to_num(weighted_median(V, split.weights)) * intercept
+        self.intercept = bool(settings.fit_intercept)
+        self.mean_roughness = settings.mean_roughness
+        self.shares = split.weights / split.weights.sum()
+        self.centre = np.nan_to_num(weighted_median(V, split.weights)) * self.intercept
         self.outputs = (V - self.centre)[self.rows, self.points, None]
         self.residuals = np.nan_to_num(V - self.centre)
         self.blocks = [np.flatnonzero(np.isin(self.rows, block)) for block in split.blocks()]
@@ -57,6 +60,19 @@ class CellFitter:
         sizes = np.maximum(fit.sizes(self.residuals), PROBES[0] * fit.typical())
         weights = fit.slope_at(sizes) / sizes
         return np.broadcast_to(weights, self.residuals.shape)[self.rows, self.points]
+
+    def _roughness(self, smoother: Smoother, to_mean: Array, residuals: Array) -> Array:
+        """Return, in each row, the roughness of the mean curve of the fit that lacks that row."""
+        assert self.mean_roughness is not None
+        mean = self.centre + matmul(smoother.coef.T, to_mean)
+        changes = smoother.precision.solve(to_mean) * residuals[self.rows, self.points, None]
+        means = mean - np.array([changes[block].sum(axis=0) for block in self.blocks])
+        counts = np.array([np.bincount(self.points[b], minlength=mean.size) for b in self.blocks])
+        by_block = self.mean_roughness(means, counts < counts.sum(axis=0))
+        by_row = np.zeros_like(residuals)
+        for block, roughness in zip(self.blocks, by_block, strict=True):
+            by_row[self.rows[block]] = roughness
+        return by_row
 
     def held_out(self, K: Array, A: Array | None, fit: DataFit, alpha: float) -> Array:
         """Return the held-out residuals, shaped like V. A gap has minus its fitted value."""
@@ -79,4 +95,8 @@ class CellFitter:
         coef[self.rows, self.points] = smoother.coef[:, 0]
         residuals = -(self.centre + tau * coef.sum(axis=0) + matmul(K, matmul(coef, A)))
         residuals[self.rows, self.points] = smoother.held_out_groups(self.blocks)[0][:, 0]
-        return residuals
+        if self.mean_roughness is None:
+            return residuals
+        to_mean = (self.shares @ K)[self.rows, None] * A[self.points]
+        to_mean[np.arange(len(to_mean)), self.points] += tau
+        return residuals + self._roughness(smoother, to_mean, residuals)

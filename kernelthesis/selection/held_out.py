@@ -238,7 +238,13 @@ class Refitter:
         coef = np.zeros_like(self.V)
         np.add.at(coef, train, solution.coef / alpha)  # a bootstrap repeats rows
         assert solution.intercept is not None
-        return solution, np.nan_to_num(self.V) - solution.intercept - design.product(coef)
+        h = design.product(coef)
+        intercept = solution.intercept
+        if self.settings.mean_roughness is not None:
+            mean = intercept + np.average(h[train], axis=0, weights=self.weights)
+            known = ~np.isnan(self.V[train]).all(axis=0)
+            intercept = intercept - self.settings.mean_roughness(mean[None], known[None])[0]
+        return solution, np.nan_to_num(self.V) - intercept - h
 
 # %% ../../nbs/appendix/selection/04_held_out.ipynb #7762822b
 class Validator:
@@ -255,7 +261,7 @@ class Validator:
         self._cell_weights = settings.cell_weights  # which only curves have
         self._on_cells = None
         if self._cell_weights is not None and suits_cells(V, split):
-            self._on_cells = CellFitter(V, split, self.intercept)
+            self._on_cells = CellFitter(V, split, settings)
 
     def _has_formula(self, design: Design, loss: Loss) -> bool:
         whole_rows = data_fit(loss, self.V, self.split.weights).rotation_invariant
