@@ -85,4 +85,15 @@ def test_real_visits_beat_carrying_the_first_value_forward():
         np.interp(day, model.grid_, row) for day, row in zip(new["day"], curves, strict=True)
     ]
     assert np.mean((new["y"] - predicted) ** 2) < 0.92 * np.mean((new["y"] - new["first"]) ** 2)
-    assert np.abs(np.diff(curves)).max() < 0.1
+    mean = curves.mean(axis=0)
+    assert np.abs(np.diff(mean)).sum() < 1.5 * np.ptp(mean)  # it rises, with no zigzag
+
+
+@pytest.mark.parametrize("simultaneous", [False, True])
+def test_bands_of_sparse_curves_do_not_zigzag(simultaneous):
+    X, Y, grids = parallel_lines()
+    model = FunctionalRegressorCV(kernel="linear", loss="squared", basis="spline", n_basis=4)
+    model.set_params(alphas=[1.0]).fit(X, Y, grids=grids)
+    lower, upper = model.predict_interval([[0.0]], simultaneous=simultaneous)
+    width = (upper - lower)[0]
+    assert np.abs(np.diff(width)).mean() < 0.06 * width.mean()

@@ -27,7 +27,7 @@ from kernelthesis.duality.functional import (
 from ..kernels import as_input_kernel
 from ..model.estimator import estimator
 from ..model.settings import Settings
-from ..selection.bands import band_ends
+from ..selection.bands import STEADY_SCORES, band_ends
 from ..selection.conformal import Intervals, check_coverage, ridge_alpha
 from ..selection.plan import Plan, plan_search
 from kernelthesis.selection.search import (
@@ -146,6 +146,7 @@ class FunctionalRegressorCV(FunctionalRegressor):
     """
 
     __metadata_request__fit: ClassVar[dict[str, bool]] = {"groups": True}  # as in OVKRegressorCV
+    _pooled_scores = 0  # a time borrows the scores of its neighbours until it has so many
 
     def __init__(
         self,
@@ -213,6 +214,7 @@ class FunctionalRegressorCV(FunctionalRegressor):
             "n_basis": best.n_basis,
         }
         self._intervals = self._calibrate(X, problem, plan, tuning)
+        self._pooled_scores = min(len(self._intervals.scores.values), STEADY_SCORES)
         return self
 
     def _calibrate(self, X: Rows, problem: Coordinates, plan: Plan, tuning: Tuning) -> Intervals:
@@ -245,7 +247,8 @@ class FunctionalRegressorCV(FunctionalRegressor):
         """
         check_choice("simultaneous", simultaneous, (True, False))
         rows = self._new_inputs(X)
-        low, high = band_ends(self._intervals.scores, check_coverage(coverage), simultaneous)
+        coverage = check_coverage(coverage)
+        low, high = band_ends(self._intervals.scores, coverage, simultaneous, self._pooled_scores)
         centre = self.predict(X)
         scale = self._intervals.scale(rows, centre.reshape(len(centre), -1))
         below = scale * low
