@@ -5,29 +5,31 @@ const WEIGHTS = [[/^appendix/, 0.15], [/\/(api|glossary|bibliography)\./, 0.3], 
 const plain = text => text.toLowerCase().normalize("NFD").replace(/\p{M}/gu, "")
   .replaceAll("’", "'").replace(/iz(?=[aei])/g, "is").replace(/[-–\s]+/g, " ").trim();
 
-function score(section, typed) {
+function score({href, title, heading, text, terms}, typed) {
   const query = plain(typed);
+  const whole = `${title} ${heading} ${text}`;
   const count = (text, words) => text.split(words).length - 1;
-  const [title, heading, text] = [section.title, section.section, section.text].map(plain);
-  const terms = section.terms.map(plain);
   // An experiment is named by a common word, such as "bias". "MoMReg" can only start a name.
-  const entry = /api\.html#(?!experiments)/.test(section.href);
+  const entry = /api\.html#(?!experiments)/.test(href);
   const named = entry * ((heading === query) + (/\w[A-Z_]/.test(typed) && heading.startsWith(query)));
   const defined = terms.includes(query) ? 2 : +terms.some(term => ` ${term} `.includes(` ${query} `));
-  const matches = query.split(" ").every(word => `${title} ${heading} ${text}`.includes(word));
+  const matches = query.split(" ").every(word => whole.includes(word));
   const relevance = 2 * count(title, query) + 3 * count(heading, query) + Math.log(2 + count(text, query));
-  const phrase = `${title} ${heading} ${text}`.includes(query) ? 1 : 0.05;  // or only its words, apart
-  const weight = phrase * WEIGHTS.find(([place]) => place.test(section.href))[1];
-  return 1000 * named + (matches ? 100 * defined + weight * relevance : section.section ? 0 : 100 * defined);
+  const phrase = whole.includes(query) ? 1 : 0.05;  // or only its words, apart
+  const weight = phrase * WEIGHTS.find(([place]) => place.test(href))[1];
+  return 1000 * named + (matches ? 100 * defined + weight * relevance : heading ? 0 : 100 * defined);
 }
 
 window.Fuse = class {
   sections = [];
-  add(section) { this.sections.push(section); }
+  add(item) {
+    const [title, heading, text] = [item.title, item.section, item.text].map(plain);
+    this.sections.push({item, href: item.href, title, heading, text, terms: item.terms.map(plain)});
+  }
   search(query, {limit}) {
     const seen = new Set();
     return this.sections
-      .map(item => ({item, score: score(item, query)}))
+      .map(section => ({item: section.item, score: score(section, query)}))
       .filter(hit => hit.score > 0)
       .sort((a, b) => b.score - a.score)
       .filter(({item, score}) => {  // the best section of each page, and every name
