@@ -33,7 +33,7 @@ def _are_labels(rows: Rows) -> bool:
     if rows.ndim != 2 or rows.shape[1] < 2:
         return _are_sets(rows)
     if sparse.issparse(rows):
-        return bool(((rows.data == 1) | (rows.data == 0)).all())
+        return bool(np.all((rows.data == 1) | (rows.data == 0)))
     return any(np.all((rows == 1) | (rows == absent)) for absent in (0, -1))
 
 
