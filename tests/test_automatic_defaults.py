@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 import sklearn
 from numpy.testing import assert_allclose
+from scipy import sparse
 from sklearn.model_selection import GroupKFold, cross_val_score
 
 from kernelthesis import AutoKernelRegressor
@@ -198,3 +199,13 @@ def test_blocks_predict_what_they_fitted_and_nearly_what_a_dense_fit_does(monkey
     with sklearn.config_context(working_memory=0.1):
         in_batches = blocks.predict(X)
     assert_allclose(in_batches, blocks.predict(X), atol=1e-9)
+
+
+def test_a_huge_sparse_matrix_is_refused_at_once():
+    with pytest.raises(ValueError, match="5,000,000 columns"):
+        AutoKernelRegressor().fit(sparse.csr_array((200, 5_000_000)), np.arange(200))
+
+
+def test_an_absurd_input_gets_a_finite_prediction():
+    X = np.random.default_rng(0).normal(size=(40, 2))
+    assert np.isfinite(AutoKernelRegressor().fit(X, X[:, 0]).predict([[1e300, 0]])).all()
