@@ -58,13 +58,15 @@ document.addEventListener("copy", event => {
   event.preventDefault();
 });
 
-// What is too wide for the screen says so. A table in the text becomes a list of its rows instead.
+// What is too wide for the screen says so. A table in the text becomes a list of its rows instead,
+// as do those of the thesis page, so that our figures stay beside the published ones.
 const fit = new ResizeObserver(changes => requestAnimationFrame(() => {
   for (const {target} of changes) {
     for (const box of target.querySelectorAll(".table, .katex-display")) {
       box.classList.remove("wide", "stacked");
       if (box.scrollWidth <= box.clientWidth + 2) continue;
-      const stack = box.matches(".table") && !box.closest(".cell") && innerWidth < 700;
+      const listed = !box.closest(".cell") || location.pathname.endsWith("/thesis.html");
+      const stack = box.matches(".table") && listed && innerWidth < 700;
       if (stack) for (const cell of box.querySelectorAll("td")) {
         cell.dataset.label = box.tHead?.rows[0].cells[cell.cellIndex].innerText ?? "";
       }
