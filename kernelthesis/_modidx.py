@@ -1661,6 +1661,8 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                                                                                 'kernelthesis/experiments/classes.py'),
                                                   'kernelthesis.experiments.classes._indicators': ( 'appendix/experiments/classes.html#_indicators',
                                                                                                     'kernelthesis/experiments/classes.py'),
+                                                  'kernelthesis.experiments.classes.boosted_trees': ( 'appendix/experiments/classes.html#boosted_trees',
+                                                                                                      'kernelthesis/experiments/classes.py'),
                                                   'kernelthesis.experiments.classes.classes': ( 'appendix/experiments/classes.html#classes',
                                                                                                 'kernelthesis/experiments/classes.py'),
                                                   'kernelthesis.experiments.classes.compare_classifiers': ( 'appendix/experiments/classes.html#compare_classifiers',

@@ -126,7 +126,7 @@ def test_every_module_has_a_floor():
 
 def test_a_module_is_named_as_its_notebook():
     for path in ROOT.glob("nbs/**/*.ipynb"):
-        if found := re.search(r"default_exp ([\w.]+)", path.read_text(encoding="utf-8")):
+        if found := re.search(r"#\| default_exp ([\w.]+)", path.read_text(encoding="utf-8")):
             assert path.stem.partition("_")[2] == found[1].rpartition(".")[2], path
 
 

@@ -163,6 +163,8 @@ def test_n_jobs_is_used_and_changes_no_digit(name, monkeypatch, tmp_path):
     # Small batches, so that a few rows are enough to share out.
     for module in ("landmark_fit", "expansion"):
         monkeypatch.setattr(f"kernelthesis.model.{module}.batch_size", lambda *_: 40)
+    for size in ("DENSE_ROWS", "USUAL_BLOCK", "SMALLEST_BLOCK"):
+        monkeypatch.setattr(f"kernelthesis.tables.ridge.{size}", 40)
     X, Y, _ = sample(100, 3)
     y = Y[:, 0] if name.startswith(("Kernel", "Auto")) else Y
     np.save(tmp_path / "X.npy", X)

@@ -195,7 +195,7 @@ def test_an_unconverged_fit_is_usable_among_gross_outliers(size):
     wrong[:4] = size * X[:4, 1:]
     options = {"kernel": "linear", "loss": Huber(0.3)}
     with pytest.warns(ConvergenceWarning):
-        model = OVKRegressor(alpha=1e-15, max_iter=100, **options).fit(X, wrong)
+        model = OVKRegressor(alpha=1e-15, max_iter=100, tol=0, **options).fit(X, wrong)
     expected = OVKRegressor(alpha=1e-4, **options).fit(X, wrong).predict(X)
     assert_allclose(model.predict(X), expected, atol=0.01)
 
