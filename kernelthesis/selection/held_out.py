@@ -242,7 +242,7 @@ class Refitter:
         intercept = solution.intercept
         if self.settings.mean_roughness is not None:
             mean = intercept + np.average(h[train], axis=0, weights=self.weights)
-            known = ~np.isnan(self.V[train]).all(axis=0)
+            known = np.asarray(~np.isnan(self.V[train]).all(axis=0))
             intercept = intercept - self.settings.mean_roughness(mean[None], known[None])[0]
         return solution, np.nan_to_num(self.V) - intercept - h
 
