@@ -13,6 +13,7 @@ import numpy as np
 from scipy.linalg import eigh, null_space
 
 from .._core.linalg import matmul
+from ..data.columns import Mask
 from .curves import Curves
 from ..solution import Array
 
@@ -66,7 +67,7 @@ class MeanSmoother:
         log_determinant = n_terms * np.log(variance) - np.log(self.rough_shares).sum(axis=1)
         return self.rough_shares[np.argmin(squares / variance + log_determinant, axis=1)]
 
-    def roughness(self, means: Array, known: Array) -> Array:
+    def roughness(self, means: Array, known: Mask) -> Array:
         """Return each row of `means` minus its spline, which reads only the `known` points."""
         if self.largest_noise == 0:
             return np.zeros_like(means)

@@ -14,6 +14,7 @@ from typing import Any, Self
 
 from .._core.batches import count_threads
 from .._core.checks import check_choice, check_count, check_number
+from ..data.columns import Mask
 from ..kernels import Kernel, as_input_kernel
 from ..losses import MaxMargin, as_loss
 from ..operators import as_operator
@@ -38,7 +39,7 @@ class Settings:
     n_jobs: int | None = None
     spread: float | None = None  # the median distance between two outputs, if it is known
     cell_weights: Array | None = None  # the quadrature weights q of curves, held as y·√q
-    mean_roughness: Callable[[Array, Array], Array] | None = None  # of curves that have gaps
+    mean_roughness: Callable[[Array, Mask], Array] | None = None  # of curves that have gaps
     decoded: bool = False  # whether predictions are decoded, as max-margin ones must be
 
     def __post_init__(self) -> None:
