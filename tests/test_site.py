@@ -223,8 +223,8 @@ def test_the_sidebar_shows_the_numbered_chapters_and_folds_the_reference(browser
 def test_the_gallery_is_one_click_from_the_front_page_and_shows_every_job(browser, pages):
     with browser.new_page() as tab:
         tab.goto("index.html")
-        tab.locator("main a[href$='gallery/index.html']").first.click()
-        tab.wait_for_url("**/gallery/index.html")
+        tab.locator("main").get_by_role("link", name="The gallery").first.click()
+        tab.wait_for_url(re.compile(r"/gallery/(index\.html)?$"))  # Quarto may drop the file's name
         widths = tab.locator("main a img").evaluate_all("all => all.map(img => img.naturalWidth)")
     assert len(widths) == sum(name.startswith("gallery/") for name in pages) - 1
     assert all(widths)

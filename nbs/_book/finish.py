@@ -61,6 +61,21 @@ def add_terms() -> None:
     path.write_text(json.dumps(sections), encoding="utf-8")
 
 
+# Quarto adds these to a page that shows a pandas frame, for widgets that we do not have.
+WIDGET_SCRIPTS = re.compile(
+    r'<script src="https://[^"]*/(?:jquery|require)\.min\.js"[^>]*></script>'
+    r"|<script[^>]*>define\('jquery'.*?</script>"
+)
+
+
+def drop_widget_scripts() -> None:
+    """Keep every page from asking the web for anything."""
+    for path in SITE.rglob("*.html"):
+        text = path.read_text(encoding="utf-8")
+        path.write_text(WIDGET_SCRIPTS.sub("", text), encoding="utf-8")
+
+
 if __name__ == "__main__":
+    drop_widget_scripts()
     add_downloads()
     add_terms()
