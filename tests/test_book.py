@@ -107,6 +107,26 @@ def test_no_exercise_is_set_twice():
     assert_none(twins)
 
 
+def test_no_chapter_repeats_a_heading_or_a_paragraph():
+    twice = [
+        (name, paragraph[:60])
+        for name in CHAPTERS
+        for paragraph, count in Counter(prose(name).split("\n\n")).items()
+        if count > 1 and (paragraph.startswith("#") or len(paragraph) > 100)
+    ]
+    assert_none(twice)
+
+
+def test_a_chapter_numbers_its_equations_in_order_and_cites_no_other():
+    faults = []
+    for name in CHAPTERS:
+        tags = re.findall(r"\\tag\{(\d+)\}", "\n".join(sources(name, "markdown")))
+        cited = set(re.findall(r"(?<![\w\]])\((\d\d?)\)", prose(name)))
+        if list(map(int, tags)) != list(range(1, len(tags) + 1)) or cited - set(tags):
+            faults.append((name, tags, sorted(cited)))
+    assert_none(faults)
+
+
 def test_the_prose_has_no_private_words():
     words = r"(?i)\b(?:pull(?:s|ed|ing)?|laws?(?! of (?:large|total))|radius|radii|wild|shunned)\b"
     # A fingerprint's radius is the chemists' own word.

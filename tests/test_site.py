@@ -392,7 +392,7 @@ FIELD_TERMS = {
     "2_duality/functional": ["function-to-function", "truncated eigenbasis", "splines"],
     "2_duality/robust": ["robust autoencoder"],
     "3_median_of_means/means": ["median of means", "geometric median", "trimmed mean"],
-    "3_median_of_means/pairs": ["incomplete U-statistic"],
+    "3_median_of_means/pairs": ["incomplete U-statistic", "Hoeffding decomposition"],
     "3_median_of_means/descent": ["MoM gradient descent", "RANSAC"],
     "3_median_of_means/metric_learning": ["Mahalanobis distance", "pairwise learning", "ranking"],
     "4_sample_bias/vardi": ["MBAR", "length-biased"],
@@ -404,12 +404,14 @@ FIELD_TERMS = {
     "appendix/kernels/stationary": ["Matern"],
     "appendix/kernels/chem": ["Morgan fingerprint", "ECFP"],
     "appendix/kernels/text": ["n-gram"],
+    "appendix/kernels/vectors": ["Savitzky-Golay"],
     "appendix/features/landmarks": ["Nystrom"],
     "appendix/duality/tuning": ["cross-validation", "hyperparameter"],
     "appendix/duality/rank": ["reduced-rank regression"],
     "appendix/solvers/interior_point": ["interior-point method"],
     "appendix/bias/tilting": ["post-stratification", "kernel mean matching", "entropy balancing"],
     "appendix/tables/detector": ["anomaly detection"],
+    "appendix/experiments/screening": ["isolation forest"],
     "appendix/experiments/potency": ["QSAR"],
 }
 

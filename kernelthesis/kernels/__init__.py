@@ -10,12 +10,12 @@ from .discrete import Spectrum, Tanimoto
 from .dot_product import Linear, Polynomial
 from .integral import Integral
 from .integral import quadrature_weights as quadrature_weights
+from .kernels import feature_distances as feature_distances
+from .kernels import median_feature_distance as median_feature_distance
 from .precomputed import GramRows as GramRows
 from .precomputed import Precomputed
 from .precomputed import as_input_kernel as as_input_kernel
 from .stationary import Gaussian, Laplacian, Matern
-from .stationary import feature_distances as feature_distances
-from .stationary import median_feature_distance as median_feature_distance
 from .table import TableKernel
 
 __all__ = [
