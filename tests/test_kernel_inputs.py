@@ -45,7 +45,7 @@ SECONDS = DAYS.astype("datetime64[s]").astype(float)
 def test_a_missing_cell_is_nan_or_refused(data):
     assert_array_equal(np.isnan(np.asarray(as_numbers(data))), HIDDEN.mask)
     with pytest.raises(ValueError, match="NaN"):
-        as_vectors(data)
+        Linear()(data)
     with pytest.raises(ValueError, match=r"(?i)row 1"):
         as_rows(data)
     with pytest.raises(ValueError, match="NaN"):
@@ -72,7 +72,7 @@ def dated(unit):
     times, x = DAYS.astype(f"datetime64[{unit}]"), np.arange(6.0)
     frame = pd.DataFrame({"t": times, "x": x})
     yield frame
-    yield frame.assign(t=frame["t"].dt.tz_localize("UTC").dt.tz_convert("Asia/Tokyo"))
+    yield frame.assign(t=frame["t"].dt.tz_localize("Asia/Tokyo"))  # read by its local clock
     yield frame.assign(t=[date.fromisoformat(str(day)) for day in DAYS])
     yield frame.assign(t=[timedelta(seconds=value) for value in SECONDS])
     yield pl.DataFrame({"t": times, "x": x})
@@ -83,7 +83,7 @@ def dated(unit):
 def test_a_date_means_the_same_in_every_unit(unit):
     expected, times = np.c_[SECONDS, np.arange(6)], DAYS.astype(f"datetime64[{unit}]")
     for frame in dated(unit):
-        assert_array_equal(as_vectors(frame), expected)
+        assert_array_equal(Linear()(frame, np.eye(2)), expected)
     assert as_rows(times).tolist() == as_rows(DAYS).tolist()
     model = OVKRegressor().fit(DAYS[:, None], np.arange(6))
     assert_array_equal(model.predict(times[:, None]), model.predict(DAYS[:, None]))

@@ -22,7 +22,7 @@ from sklearn.metrics import r2_score
 
 import kernelthesis
 from kernelthesis import OVKRegressor, losses
-from kernelthesis._core.batches import DaskBatches
+from kernelthesis._core import batches
 from kernelthesis.benchmarks.measure import peak_bytes
 from kernelthesis.kernels import Gaussian, Matern, Spectrum
 from kernelthesis.operators import OutputCovariance, Separable, SumOfSeparable
@@ -325,13 +325,13 @@ def test_rows_stay_on_the_workers(cluster):
 
 
 def test_a_step_sends_no_landmarks_and_no_factor(cluster, monkeypatch):
-    sent, tasks = [], DaskBatches._tasks
+    sent, tasks = [], batches._visits
 
-    def measured(self, method, keep=False):
+    def measured(chunks, method, keep=False):
         sent.append(len(cloudpickle.dumps(method)))
-        return tasks(self, method, keep)
+        return tasks(chunks, method, keep)
 
-    monkeypatch.setattr(DaskBatches, "_tasks", measured)
+    monkeypatch.setattr(batches, "_visits", measured)
     X = da.random.default_rng(0).normal(size=(2000, 100), chunks=(500, 100))
     model = OVKRegressor(loss="huber", landmarks=200, random_state=0).fit(X, da.sin(X[:, 0]))
     assert len(sent) > model.n_iter_ > 1

@@ -6,7 +6,7 @@ import polars as pl
 import pyarrow as pa
 import pytest
 
-from kernelthesis import FunctionalRegressorCV, curves_from_long
+from kernelthesis import FunctionalRegressor, FunctionalRegressorCV, curves_from_long
 from kernelthesis.plots import plot_band
 
 VISITS = {
@@ -126,3 +126,16 @@ def test_the_plot_shows_both_bands_and_the_visits():
         plot_band(model, X)
     with pytest.raises(ValueError, match="needs 99"):
         model.predict_interval(X, coverage=0.99, simultaneous=True)
+
+
+@pytest.mark.parametrize("form", [pd.DataFrame, pl.from_pandas])
+def test_zoned_visits_are_counted_as_a_zoned_grid_is(form):
+    # The clock runs back during this night, so it shows two o'clock twice.
+    hours = pd.date_range("2023-10-28 22:00", periods=8, freq="h", tz="Europe/Paris")
+    slopes = np.repeat(np.linspace(1, 2, 12), 8)
+    visits = {"who": np.repeat(range(12), 8), "at": np.tile(hours, 12), "slope": slopes}
+    frame = pd.DataFrame(visits).assign(kwh=slopes * np.tile(range(8), 12))
+    X, Y, grids = curves_from_long(form(frame), "who", "at", "kwh")
+    np.testing.assert_array_equal(np.diff(grids[0]), 3600)
+    model = FunctionalRegressor(kernel="linear", alpha=1e-8).fit(X, Y, grids=grids)
+    np.testing.assert_allclose(model.predict(X, grid=hours), Y, atol=1e-4)

@@ -464,3 +464,11 @@ def test_reading_imports_no_frame_library():
         "print(read_table({'day': ['28 Jan 2023', '1 Feb 2023']}).schema.kinds)"
     )
     assert "time" in subprocess.check_output([sys.executable, "-c", script], text=True)
+
+
+def test_spaces_around_a_header_do_not_count():
+    schema = read_table({"price": [1.0, 2.0], " size": [3.0, 4.0]}).schema
+    new = schema.read({"size": [7.0], " price ": [8.0]})
+    assert [column.values[0] for column in new.columns] == [8, 7]
+    exact_wins = schema.read({"price": [1.0], "price ": [2.0], " size": [3.0]})
+    assert exact_wins.column("price").values == [1]

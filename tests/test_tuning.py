@@ -22,7 +22,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
-from kernelthesis import OVKRegressor, OVKRegressorCV
+from kernelthesis import KernelQuantileRegressor, OVKRegressor, OVKRegressorCV
 from kernelthesis.benchmarks.measure import peak_bytes
 from kernelthesis.kernels import Gaussian, Laplacian, Precomputed, Spectrum
 from kernelthesis.losses import (
@@ -35,6 +35,7 @@ from kernelthesis.losses import (
     Squared,
 )
 from kernelthesis.operators import OutputCovariance, Separable, SumOfSeparable
+from kernelthesis.selection.units import in_both_units
 
 pytestmark = pytest.mark.filterwarnings("error::sklearn.exceptions.ConvergenceWarning")
 
@@ -339,3 +340,27 @@ def test_impossible_parameters_are_named(options, message):
 def test_an_oversize_dense_search_is_refused():
     with pytest.raises(ValueError, match="landmarks"):
         OVKRegressorCV().fit(np.zeros((1_000_000, 1)), np.zeros(1_000_000))
+
+
+def test_a_column_in_large_units_does_not_drown_the_others():
+    rng = np.random.default_rng(0)
+    Z = rng.uniform(-2, 2, (400, 2))
+    truth = np.sin(2 * Z[:, 0]) + Z[:, 1] / 2
+    X, y = Z * [1, 1e5], truth + 0.1 * rng.normal(size=400)
+    for model in OVKRegressorCV(), KernelQuantileRegressor(quantiles=0.5):
+        predicted = model.fit(X[:100], y[:100]).predict(X[100:])
+        assert np.sqrt(np.mean((predicted - truth[100:]) ** 2)) < 0.15  # 0.7 without column 0
+
+
+@pytest.mark.parametrize("container", [np.asarray, sparse.csr_array])
+def test_only_columns_that_may_differ_in_unit_get_a_second_search(container):
+    rng = np.random.default_rng(0)
+    pixels = np.c_[rng.integers(0, 17, (200, 4)), rng.random(200) < 0.05]
+    indicators = rng.random((200, 4)) < 0.5
+    tables = {
+        "pixels": (pixels, 1),
+        "indicators and a rate": (np.c_[indicators, 1e-3 * rng.random(200)], 2),
+        "indicators and a count": (np.c_[indicators, np.arange(200)], 2),
+    }
+    for name, (X, n_searches) in tables.items():
+        assert len(in_both_units("rbf", container(X * 1.0), np.ones(200))) == n_searches, name

@@ -32,6 +32,7 @@ from threadpoolctl import ThreadpoolController
 
 from .checks import is_dask
 from .linalg import ON_THREADS
+from .memory import working_floats
 from ..solution import Array, Indices
 
 if TYPE_CHECKING:
@@ -230,7 +231,7 @@ LONGEST_BATCH = 2**14
 
 def batch_size(n_basis: int, n_outputs: int) -> int:
     """Return the rows in a batch, which is to have a kernel with `n_basis` other rows."""
-    room = get_config()["working_memory"] * 2**20 / 8
+    room = working_floats()
     by_kernel = min(MOST_KERNEL_VALUES, room / 2) / max(n_basis, 1)
     by_outputs = min(MOST_OUTPUT_CELLS, room / ARRAYS_OF_CELLS) / n_outputs
     return int(np.clip(min(by_kernel, by_outputs), SHORTEST_BATCH, LONGEST_BATCH))
@@ -429,6 +430,21 @@ def lazy_total(combine: Combine, sums: "list[Delayed]", fan_in: int = FAN_IN) ->
         sums = [delayed(_fold)(combine, sums[group]) for group in gen_batches(len(sums), fan_in)]
     return sums[0]
 
+# %% ../../nbs/appendix/core/08_batches.ipynb #8aab318f
+def _visits(
+    chunks: "list[Delayed]", method: Callable[[Batches], object], keep: bool = False
+) -> "list[Delayed]":
+    """Return a task for each chunk, which calls `method` on its batches."""
+    from dask import delayed
+
+    # The visit rides inside each task. As a second dependency, it would tempt the scheduler
+    # to bring the rows to it.
+    name = f"visit-{uuid4().hex}"
+    task = delayed(partial(_visit_chunk, method, keep), name=name)
+    # Each pass is a group of its own. Dask takes a group with many more tasks than inputs for
+    # one that loads data, and then runs it on any worker.
+    return [task(chunk, dask_key_name=(name, i)) for i, chunk in enumerate(chunks)]
+
 # %% ../../nbs/appendix/core/08_batches.ipynb #a7789537
 class DaskBatches(Batches):
     """Aligned arrays of known shape, on the user's own scheduler."""
@@ -466,21 +482,10 @@ class DaskBatches(Batches):
             batches.chunks = [delayed(_share_with_chunk)(chunk, lazy) for chunk in self.chunks]
         return batches
 
-    def _tasks(self, method: Callable[[Batches], object], keep: bool = False) -> "list[Delayed]":
-        from dask import delayed
-
-        # The visit rides inside each task. As a second dependency, it would tempt the scheduler
-        # to bring the rows to it.
-        name = f"visit-{uuid4().hex}"
-        task = delayed(partial(_visit_chunk, method, keep), name=name)
-        # Each pass is a group of its own. Dask takes a group with many more tasks than inputs for
-        # one that loads data, and then runs it on any worker.
-        return [task(chunk, dask_key_name=(name, i)) for i, chunk in enumerate(self.chunks)]
-
     def total(self, visit: Visit, combine: Combine = operator.add, keep: bool = False) -> Sums:
         import dask
 
-        visited = self._tasks(partial(Batches.total, visit=visit, combine=combine), keep)
+        visited = _visits(self.chunks, partial(Batches.total, visit=visit, combine=combine), keep)
         if keep:
             total = lazy_total(combine, [chunk.result for chunk in visited])
             total, *self.chunks = dask.persist(total, *visited, optimize_graph=False)
@@ -491,13 +496,13 @@ class DaskBatches(Batches):
     def collect(self, visit: Callable[[Batch], Result]) -> list[Result]:
         import dask
 
-        tasks = self._tasks(partial(Batches.collect, visit=visit))
+        tasks = _visits(self.chunks, partial(Batches.collect, visit=visit))
         return [result for chunk in dask.compute(*tasks, optimize_graph=False) for result in chunk]
 
     def each(self, visit: Callable[[Batch], Array], shape: tuple[int, ...] = ()) -> Any:
         import dask.array as da
 
-        tasks = self._tasks(partial(Batches.each, visit=visit, shape=shape))
+        tasks = _visits(self.chunks, partial(Batches.each, visit=visit, shape=shape))
         pairs = zip(tasks, self.lengths, strict=True)
         return da.concatenate([da.from_delayed(task, (n, *shape), float) for task, n in pairs])
 

@@ -15,9 +15,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import DTypeLike
 from scipy.linalg import get_blas_funcs, get_lapack_funcs
-from sklearn import get_config
 from sklearn.utils import gen_batches
 
+from .memory import working_floats
 from ..solution import Array, Indices
 
 # %% ../../nbs/appendix/core/01_linalg.ipynb #49110ab7
@@ -192,5 +192,5 @@ def pivoted_root(G: Array, tol: float | None = None) -> tuple[Array, Indices]:
 # %% ../../nbs/appendix/core/01_linalg.ipynb #59cff0bf
 def batches(n_rows: int, floats_per_row: float) -> Iterator[slice]:
     """Yield slices of rows whose temporaries fit in scikit-learn's working memory."""
-    rows = get_config()["working_memory"] * 2**20 // (8 * max(floats_per_row, 1))
+    rows = working_floats() // max(floats_per_row, 1)
     return gen_batches(n_rows, max(int(rows), 1))

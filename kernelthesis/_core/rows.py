@@ -62,19 +62,13 @@ def _as_number(item: Any) -> Any:
 
 # %% ../../nbs/appendix/core/06_rows.ipynb #f4f70672
 def as_numbers(data: Any, name: str | None = None) -> Any:
-    """Return `data` with NaN in its missing cells, and with dates and durations in seconds.
+    """Return an array or a list with NaN in its missing cells, and with times in seconds.
 
     Given a `name`, refuse masked cells by it. Whatever is not a number is left as it is.
     """
     data = unmasked(data, name)
     if is_dask(data) or not (hasattr(data, "__array__") or isinstance(data, list | tuple)):
         return data
-    if hasattr(type(data), "columns"):
-        if hasattr(data, "iloc"):
-            plain = all(isinstance(t, np.dtype) and t.kind in "biuf" for t in data.dtypes)
-            return data if plain else data.apply(as_numbers)
-        columns = {c: as_numbers(data[c]) for c in getattr(data, "column_names", data.columns)}
-        return getattr(data, "from_pydict", type(data))(columns)  # Arrow, or polars
     try:
         values = np.asanyarray(data)
     except ValueError:  # ragged
@@ -187,8 +181,11 @@ def as_rows(data: Any, name: str = "X", like: Rows | None = None, gaps: bool = F
 def _array_or_items(data: Any) -> Any:
     """Return an array-like as an array if it is numeric, and otherwise as a list of its rows."""
     values = np.asarray(data)
-    if values.dtype.kind in "biuf":  # polars counts the dates of a mixed frame in their own unit
-        return np.asarray(as_numbers(data)) if hasattr(data, "schema") else values
+    if values.dtype.kind in "biuf" and hasattr(type(data), "get_columns"):
+        # polars counts the dates of a mixed frame in their own unit.
+        return np.column_stack([as_numbers(column) for column in data.get_columns()])
+    if values.dtype.kind in "biuf":
+        return values
     if values.dtype.kind in "mM":  # each unit would become another Python type
         values = values.astype(f"{values.dtype.kind}8[us]")
     if values.ndim == 2 and values.dtype == object:  # a frame of nullable or mixed columns

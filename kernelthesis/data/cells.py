@@ -186,7 +186,7 @@ def _from_series(series: nw.Series[Any], name: Hashable, label: str) -> Cells:
         cells = replace(cells, categorical=True, order=_declared_order(series))
     return _among_gaps(cells, present)
 
-
+# %% ../../nbs/appendix/data/02_cells.ipynb #e5627dd6
 def read_cells(column: Any, name: Hashable, label: str) -> Cells:
     """Return the cells of a series, an array or any other sequence."""
     if isinstance(column, np.ndarray) and column.ndim:

@@ -4,7 +4,7 @@
 
 # %% auto #0
 __all__ = ['MOST_SPARSE_COLUMNS', 'check_paired', 'is_mapping', 'listed', 'is_records', 'is_frame', 'collected', 'column_names',
-           'split_columns']
+           'needs_reading', 'split_columns']
 
 # %% ../../nbs/appendix/data/03_containers.ipynb #8c86f3de
 from collections.abc import Hashable, Iterable, Mapping
@@ -87,6 +87,17 @@ def column_names(data: Any) -> list[Any] | None:
     if isinstance(data, list | tuple) and data and hasattr(data[0], "_fields"):
         return list(data[0]._fields)
     return None
+
+
+def needs_reading(data: Any) -> bool:
+    """Tell whether `data` has named columns, or rows with cells that are not plain numbers."""
+    if isinstance(data, np.ndarray):
+        return bool(data.dtype.names) or (data.ndim == 2 and data.dtype.kind in "OUSTmM")
+    if column_names(data) is not None:
+        return True
+    if not isinstance(data, list | tuple) or not all(isinstance(r, list | tuple) for r in data):
+        return False
+    return any(not isinstance(cell, int | float | np.number) for row in data for cell in row)
 
 # %% ../../nbs/appendix/data/03_containers.ipynb #dae87b10
 MOST_SPARSE_COLUMNS = 50_000

@@ -170,7 +170,7 @@ REWRITTEN = (  # spellings that dateutil does not know, and their equivalents
 )
 QUARTER = re.compile(r"(\d{4})[- ]?q([1-4])")
 
-
+# %% ../../nbs/appendix/data/04_spelling.ipynb #d4990493
 @cache
 def _month_numbers(languages: tuple[str, ...]) -> dict[str, int]:
     """Return the number of each month, by its name or abbreviation in any of the languages."""

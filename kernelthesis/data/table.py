@@ -97,7 +97,7 @@ class Schema:
 
     def _matched(self, X: Any, name: str) -> dict[Hashable, Any]:
         """Return the columns of X under the training names."""
-        given = split_columns(X, name)
+        given = _under_names(split_columns(X, name), self.names)
         given = _unnested(given, name, self)
         if is_records(X):
             optional = [field.name for field in self.fields if field.has_gaps]
@@ -121,6 +121,14 @@ class Schema:
 # %% ../../nbs/appendix/data/08_table.ipynb #7496cf53
 def _are_positions(names: tuple[Hashable, ...]) -> bool:
     return names == tuple(range(len(names)))
+
+
+def _under_names(given: dict[Hashable, Any], names: tuple[Hashable, ...]) -> dict[Hashable, Any]:
+    """Return the columns, with its training name for any that differs from it by outer spaces."""
+    absent = {name.strip(): name for name in names if isinstance(name, str) and name not in given}
+    extra = [key for key in given.keys() - set(names) if isinstance(key, str)]
+    renamed: dict[Hashable, Hashable] = {key: absent.get(key.strip(), key) for key in extra}
+    return {renamed.get(key, key): cells for key, cells in given.items()}
 
 
 def _label(column: Hashable, table_name: str) -> str:

@@ -5,7 +5,8 @@
 # %% auto #0
 __all__ = ['MOST_FUNCTIONS', 'CUBIC', 'FAINTEST', 'FURTHEST_CURVE', 'LARGEST_SWELL', 'GRID_SLACK', 'BASES', 'curve_coordinates',
            'spline_functions', 'fourier_functions', 'eigenbasis', 'principal_basis', 'Waves', 'check_new_grid', 'Basis',
-           'Coordinates', 'coordinates', 'FunctionalRegressor']
+           'Coordinates', 'coordinates', 'training_curves', 'new_curve_inputs', 'resample', 'integrated_r2',
+           'FunctionalRegressor']
 
 # %% ../../nbs/2_duality/13_functional.ipynb #a55983ae
 from dataclasses import dataclass, replace
@@ -309,6 +310,52 @@ def coordinates(
         return Coordinates(V, settings, frame, curves, None)
     return Coordinates(Y, settings, None, curves, None)
 
+# %% ../../nbs/2_duality/13_functional.ipynb #7644a552
+def training_curves(
+    model: "FunctionalRegressor", X: Any, y: Any, sample_weight: Any, grids: Any, settings: Settings
+) -> tuple[Rows, Curves, Array]:
+    """Return the checked inputs, curves and weights of a fit, once it is known to have room."""
+    who = type(model).__name__
+    X = _check_input_curves(X, settings.input_kernel, who)
+    X = training_inputs(model, X, settings, sample_weight)
+    curves = read_curves(y, grids, model.grid, model.missing, who)
+    check_lengths(X, curves.Y)
+    weights = observed_weights(curves.Y, sample_weight, curves.names or curves.grid.tolist())
+    if settings.landmarks is None:
+        n_curves = int(np.count_nonzero(weights))
+        check_dense_fit(settings, n_curves, min(n_curves, len(curves.grid)))
+    return X, curves, weights * curves.scale
+
+
+def new_curve_inputs(model: "FunctionalRegressor", X: Any) -> Rows:
+    """Return the checked inputs of a prediction."""
+    check_is_fitted(model, "grid_")
+    kernel = as_input_kernel(model.kernel_)
+    return new_inputs(model, _check_input_curves(X, kernel, type(model).__name__))
+
+# %% ../../nbs/2_duality/13_functional.ipynb #35109184
+def resample(model: "FunctionalRegressor", curves: Array, times: Array) -> Array:
+    """Return a model's predictions at `times`, from their values on its own grid."""
+    grid = model.grid_
+    if len(grid) == 1:
+        return np.repeat(curves, len(times), axis=1)
+    if model._waves is None:
+        return PchipInterpolator(grid, curves, axis=1)(times)
+    basis = model._waves.at(times, grid, model.basis_, model.eigenvalues_)
+    V = matmul((curves - model.intercept_) * quadrature(grid, len(grid)), model.basis_.T)
+    return matmul(V, basis) + PchipInterpolator(grid, model.intercept_)(times)
+
+
+def integrated_r2(Y: Array, predicted: Array, weights: Array, q: Array) -> float:
+    """Return one minus the integrated squared error, over that of the mean curve."""
+    # A gap that holds its column's mean on both sides adds to neither sum of squares.
+    gaps = np.isnan(Y)
+    mass = np.maximum(weights @ ~gaps, np.finfo(float).tiny)
+    mean = np.nansum(weights[:, None] * Y, axis=0) / mass
+    truth = np.where(gaps, mean, Y) * np.sqrt(q)
+    guess = np.where(gaps, mean, predicted) * np.sqrt(q)
+    return float(r2_score(truth, guess, sample_weight=weights, multioutput="variance_weighted"))
+
 # %% ../../nbs/2_duality/13_functional.ipynb #43c7f460
 @estimator
 class FunctionalRegressor(RegressorMixin, BaseEstimator):
@@ -428,22 +475,6 @@ class FunctionalRegressor(RegressorMixin, BaseEstimator):
         self.verbose = verbose
         self.n_jobs = n_jobs
 
-    def _training_data(
-        self, X: Any, y: Any, sample_weight: Any, grids: Any, settings: Settings
-    ) -> tuple[Rows, Curves, Array]:
-        """Check the arguments of a fit, and that it has room, before any basis is computed."""
-        who = type(self).__name__
-        X = training_inputs(
-            self, _check_input_curves(X, settings.input_kernel, who), settings, sample_weight
-        )
-        curves = read_curves(y, grids, self.grid, self.missing, who)
-        check_lengths(X, curves.Y)
-        weights = observed_weights(curves.Y, sample_weight, curves.names or curves.grid.tolist())
-        if settings.landmarks is None:
-            n_curves = int(np.count_nonzero(weights))
-            check_dense_fit(settings, n_curves, min(n_curves, len(curves.grid)))
-        return X, curves, weights * curves.scale
-
     def fit(self, X: Any, y: Any, sample_weight: Any = None, grids: Any = None) -> Self:
         """Fit inputs X to the curves y, of shape (n_samples, n_points).
 
@@ -452,35 +483,18 @@ class FunctionalRegressor(RegressorMixin, BaseEstimator):
         has. Unless the curves share most of their times, samples move to the nearest of `grid_`.
         """
         settings = Settings.of(self)
-        X, curves, weights = self._training_data(X, y, sample_weight, grids, settings)
+        X, curves, weights = training_curves(self, X, y, sample_weight, grids, settings)
         problem = coordinates(curves, weights, settings, self.basis, self.n_basis)
         fitted = problem.fit(X, weights, problem.settings)
         self.__dict__.update(problem.attributes(fitted))
         return self
 
-    def _new_inputs(self, X: Any) -> Rows:
-        check_is_fitted(self, "grid_")
-        kernel = as_input_kernel(self.kernel_)
-        return new_inputs(self, _check_input_curves(X, kernel, type(self).__name__))
-
-    def _resample(self, curves: Array, times: Array) -> Array:
-        """Move predictions from the model's own grid to other times."""
-        grid = self.grid_
-        if len(grid) == 1:
-            return np.repeat(curves, len(times), axis=1)
-        if self._waves is None:
-            return PchipInterpolator(grid, curves, axis=1)(times)
-        basis = self._waves.at(times, grid, self.basis_, self.eigenvalues_)
-        V = matmul((curves - self.intercept_) * quadrature(grid, len(grid)), self.basis_.T)
-        return matmul(V, basis) + PchipInterpolator(grid, self.intercept_)(times)
-
     def predict(self, X: Any, grid: ArrayLike | None = None) -> Array:
         """Return one curve for each row of X, at the times in `grid`, or by default in `grid_`."""
-        X = self._new_inputs(X)
-        curves = Expansion.of(self).predict(X)
+        curves = Expansion.of(self).predict(new_curve_inputs(self, X))
         if grid is None:
             return curves.reshape(-1, *self.dual_coef_.shape[1:])
-        return self._resample(curves, check_new_grid(grid, self.grid_))
+        return resample(self, curves, check_new_grid(grid, self.grid_))
 
     def score(self, X: Any, y: Any, sample_weight: Any = None, grids: Any = None) -> float:
         """Return R²: one minus the integrated squared error, over that of the mean curve.
@@ -492,13 +506,7 @@ class FunctionalRegressor(RegressorMixin, BaseEstimator):
         Y = in_training_order(curves.Y, curves.names, getattr(self, "_output_names", None))
         check_lengths(predicted, Y)
         weights = check_weights(sample_weight, len(Y)) * curves.scale
-        # A gap that holds its column's mean on both sides adds to neither sum of squares.
-        gaps = np.isnan(Y)
-        mass = np.maximum(weights @ ~gaps, np.finfo(float).tiny)
-        mean = np.nansum(weights[:, None] * Y, axis=0) / mass
-        truth = np.where(gaps, mean, Y) * np.sqrt(curves.q)
-        guess = np.where(gaps, mean, predicted.reshape(Y.shape)) * np.sqrt(curves.q)
-        return float(r2_score(truth, guess, sample_weight=weights, multioutput="variance_weighted"))
+        return integrated_r2(Y, predicted.reshape(Y.shape), weights, curves.q)
 
     def __sklearn_tags__(self) -> Any:
         return expansion_tags(super().__sklearn_tags__(), self.kernel)

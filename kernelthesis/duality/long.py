@@ -12,6 +12,7 @@ from typing import Any
 import narwhals as nw
 import numpy as np
 
+from .._core.rows import as_numbers
 from ..data.cells import objects, quoted, read_cells
 from ..data.columns import Categories, Mask
 from ..data.containers import collected, listed, split_columns
@@ -27,6 +28,13 @@ def _refuse_missing(missing: Mask, column: Hashable) -> None:
             f"Column {column!r} is missing in row {missing.argmax()}, which has a value. "
             "Fill that cell, or drop the row."
         )
+
+
+def _elapsed_times(column: Any, name: str) -> Array:
+    """Return times as a grid counts them. The reader would keep a zoned time's local clock."""
+    times = read_numbers(column, name)
+    elapsed = np.asarray(as_numbers(column))
+    return np.where(np.isnan(times), np.nan, elapsed) if elapsed.dtype.kind == "f" else times
 
 
 def _subject_of(subjects: Categories, row: int) -> str:
@@ -128,7 +136,7 @@ def curves_from_long(
             f"got {listed(named)}."
         )
     subjects = read_labels(columns[subject], f"Column {subject!r}")
-    times = read_numbers(columns[time], f"Column {time!r}")
+    times = _elapsed_times(columns[time], f"Column {time!r}")
     values = read_numbers(columns[value], f"Column {value!r}")
     if not len(subjects) == len(times) == len(values) or np.isnan(values).all():
         raise ValueError(f"Column {value!r} must have a cell for each visit, and some values.")

@@ -6,7 +6,7 @@
 __all__ = ['LONG_SCALE', 'SHORT_SCALE', 'STORED_LEVELS', 'TAIL_SHARE', 'PILED_UP', 'SEARCH_ROWS', 'SEARCH_TOL', 'MAPPED_ROWS',
            'level_operator', 'outer_unit', 'positions_of', 'outputs_at', 'weighted_quantiles', 'mean_excess',
            'typical_error', 'LevelMap', 'output_floor', 'check_levels', 'tune_quantiles', 'map_on_training_rows',
-           'KernelQuantileRegressor']
+           'fit_quantiles', 'KernelQuantileRegressor']
 
 # %% ../../nbs/appendix/duality/13_quantiles.ipynb #490b13d0
 from dataclasses import dataclass, replace
@@ -32,6 +32,7 @@ from ..model.settings import Settings
 from ..operators import Separable
 from ..selection.plan import plan_search
 from ..selection.search import tune
+from ..selection.units import in_both_units
 from ..solution import Array, Indices
 
 # %% ../../nbs/appendix/duality/13_quantiles.ipynb #096e5a99
@@ -165,7 +166,9 @@ def tune_quantiles(
     def judge(rows: Indices, residuals: Array) -> Array:
         return Pinball(levels).value(residuals).sum(axis=1)
 
-    tuning = tune(X, V, plan, replace(settings, tol=max(settings.tol, SEARCH_TOL)), judge)
+    kernels = in_both_units(settings.kernel, X[plan.split.rows], plan.split.weights)
+    candidates = replace(settings, kernel=kernels, tol=max(settings.tol, SEARCH_TOL))
+    tuning = tune(X, V, plan, candidates, judge)
     if len(levels) > 1:
         looser = replace(tuning.best.settings, operator=level_operator(levels, SHORT_SCALE))
         tuning += tune(X, V, plan, looser, judge)
@@ -186,6 +189,24 @@ def map_on_training_rows(
     Q = np.sort(fitted.predict(X[rows]))
     return LevelMap.fit(y[rows], Q, weights[rows], levels, n_held_out=None)
 
+# %% ../../nbs/appendix/duality/13_quantiles.ipynb #08f86c1b
+def fit_quantiles(
+    X: Rows, y: Array, weights: Array, levels: Array, settings: Settings, groups: Any, tuned: bool
+) -> dict[str, object]:
+    """Return the attributes of a `KernelQuantileRegressor`, by name."""
+    if settings.landmarks is None:
+        check_dense_fit(settings, int(np.count_nonzero(weights)), len(levels))
+    V = np.repeat(y[:, None], len(levels), axis=1)
+    if tuned:
+        settings, level_map = tune_quantiles(X, V, weights, levels, settings, groups)
+        fitted = fit_expansion(X, V, weights, settings)
+    else:
+        fitted = fit_expansion(X, V, weights, settings)
+        level_map = map_on_training_rows(fitted, X, y, weights, levels)
+    attributes = fitted.attributes(settings.operator)
+    del attributes["loss_"], attributes["robust_weights_"]
+    return attributes | {"alpha_": settings.alpha, "quantiles_": levels, "_level_map": level_map}
+
 # %% ../../nbs/appendix/duality/13_quantiles.ipynb #c5f4d0c0
 @estimator
 class KernelQuantileRegressor(BaseEstimator):
@@ -199,7 +220,8 @@ class KernelQuantileRegressor(BaseEstimator):
     quantiles : float or list of float, default=(0.1, 0.5, 0.9)
         The levels to fit, between 0 and 1. `predict` gives any other level too, so a few suffice.
     kernel : kernel, name or callable, default="rbf"
-        As in `OVKRegressor`. Standardise columns that have different units.
+        As in `OVKRegressor`. Unless `alpha` is given, an open width is also tried on standardised
+        columns, so inputs may have mixed units.
     alpha : float, optional
         The penalty, in the inverse of the outputs' units. By default it is chosen by held-out
         pinball loss, and so are the kernel's width, unless given, and the coupling. The held-out
@@ -275,21 +297,8 @@ class KernelQuantileRegressor(BaseEstimator):
         y = column_or_1d(check_targets(y, type(self).__name__), warn=True)
         check_lengths(X, y)
         weights = check_weights(sample_weight, len(y))
-        if self.landmarks is None:
-            check_dense_fit(settings, int(np.count_nonzero(weights)), len(levels))
-
-        V = np.repeat(y[:, None], len(levels), axis=1)
-        level_map = None
-        if self.alpha is None:
-            settings, level_map = tune_quantiles(X, V, weights, levels, settings, groups)
-        fitted = fit_expansion(X, V, weights, settings)
-
-        attributes = fitted.attributes(settings.operator)
-        del attributes["loss_"], attributes["robust_weights_"]
-        self.__dict__.update(attributes)
-        self.alpha_ = settings.alpha
-        self.quantiles_ = levels
-        self._level_map = level_map or map_on_training_rows(fitted, X, y, weights, levels)
+        tuned = self.alpha is None
+        self.__dict__.update(fit_quantiles(X, y, weights, levels, settings, groups, tuned))
         return self
 
     def predict(self, X: Any, quantiles: ArrayLike | None = None) -> Array:

@@ -4,7 +4,8 @@
 
 # %% auto #0
 __all__ = ['TIE_BREAK', 'NEARBY_ALPHAS', 'OTHER_WIDTHS', 'TOKEN_WEIGHT', 'DENSE_SAMPLE', 'LANDMARK_SAMPLE', 'decoded_judge',
-           'default_output_kernels', 'Attempt', 'best_attempt', 'search_kernels', 'rank_costs', 'clear_gains', 'IOKRCV']
+           'default_output_kernels', 'Attempt', 'best_attempt', 'search_kernels', 'rank_costs', 'clear_gains',
+           'fit_best_attempt', 'IOKRCV']
 
 # %% ../../nbs/appendix/duality/10a_structured_tuning.ipynb #61a6d78f
 from collections.abc import Callable
@@ -30,7 +31,7 @@ from kernelthesis.duality.structured import (
     structured_settings,
     with_landmark_rows,
 )
-from ..features.decoding import DecodingMixin
+from ..features.decoding import DecodingMixin, shared_scores
 from ..features.items import Items, as_items, as_outputs, column_names, distinct, take
 from ..features.scores import are_label_sets, only_matches, row_scores
 from ..kernels import Gaussian, Kernel, Linear, Spectrum, Tanimoto
@@ -89,7 +90,7 @@ def decoded_judge(outputs: Embedding, split: Split, items: Items, criterion: Any
     def judge(rows: Indices, R: Array) -> Array:
         truth = outputs.V[rows]
         weights = split.weights[split.place[rows]]
-        scores = np.hstack([block for _, block in outputs.decoder.shared_scores(truth - R, known)])
+        scores = np.hstack([block for _, block in shared_scores(outputs.decoder, truth - R, known)])
         if names is None:
             scores[~_offered(outputs.place, split, rows, known.shape[0])] = -np.inf
         best = scores.argmax(axis=1)
@@ -237,15 +238,57 @@ def _choose_rank(
     chosen = ranks[np.where(allowed, errors, np.inf).argmin()]
     return chosen, dict(zip(ranks, errors.tolist(), strict=True))
 
-
+# %% ../../nbs/appendix/duality/10a_structured_tuning.ipynb #a4779ec0
 DENSE_SAMPLE = 1500
 LANDMARK_SAMPLE = 2000
 
 
-def _sample_size(weights: Array, landmarks: Indices | None) -> int:
-    if landmarks is None:
-        return max(DENSE_SAMPLE, int(np.count_nonzero(weights)) // 3)
-    return max(LANDMARK_SAMPLE, 2 * len(landmarks))
+def _plan_on_sample(
+    X: Rows, items: Items, weights: Array, settings: Settings, cv: Any, groups: Any
+) -> Plan:
+    if settings.landmarks is None:
+        size = max(DENSE_SAMPLE, int(np.count_nonzero(weights)) // 3)
+    else:
+        size = max(LANDMARK_SAMPLE, 2 * len(settings.landmarks))
+    seeded = replace(any_kernel(settings), random_state=settings.random_state or 0)
+    codes = distinct(items)[1].astype(float)
+    return plan_search(X, codes, weights, seeded, cv, groups, size)
+
+
+def _check_tunable(loss: Any, criterion: Any) -> None:
+    if any(isinstance(each, MaxMargin) for each in listed_losses(loss)):
+        raise ValueError("IOKRCV cannot tune the loss MaxMargin; use GridSearchCV on IOKR.")
+    if not callable(criterion):
+        check_choice("criterion, unless a callable (y_true, y_pred),", criterion, ["score"])
+
+
+def _output_kernels(given: Any, y: Any, settings: Settings) -> list[Kernel]:
+    if given is None:
+        return default_output_kernels(y, settings)
+    return [as_output_kernel(kernel) for kernel in as_list("output_kernel", given)]
+
+# %% ../../nbs/appendix/duality/10a_structured_tuning.ipynb #f8e3547f
+def fit_best_attempt(
+    attempts: list[Attempt],
+    X: Rows,
+    items: Items,
+    weights: Array,
+    plan: Plan,
+    judge: Callable[[Embedding, Split], Judge],
+    ranks: list[int | None] | None,
+) -> dict[str, object]:
+    """Run stage 3, fit the winner on all the rows, and return its attributes by name."""
+    tuning = reduce(add, [attempt.tuning for attempt in attempts])
+    winner = tuning.winner().settings
+    best = best_attempt(attempts)
+    on_folds = judge(best.outputs, plan.on_folds().split)
+    rank, rank_errors = _choose_rank(X, best, plan, on_folds, ranks)
+
+    outputs = embed_outputs(best.outputs.decoder.kernel, items, weights, winner)
+    attributes = fit_structured(X, outputs, weights, winner, rank)
+    tried = [each.outputs.decoder.kernel for each in attempts for _ in each.tuning.trials]
+    attributes |= tuning.attributes(output_kernel=tried)
+    return attributes | {"rank_": rank, "rank_errors_": rank_errors}
 
 # %% ../../nbs/appendix/duality/10a_structured_tuning.ipynb #da8e2720
 @estimator
@@ -342,47 +385,24 @@ class IOKRCV(DecodingMixin, BaseEstimator):
         self.verbose = verbose
         self.n_jobs = n_jobs
 
-    def _output_kernels(self, y: Any, settings: Settings) -> list[Kernel]:
-        if self.output_kernel is None:
-            return default_output_kernels(y, settings)
-        return [as_output_kernel(kernel) for kernel in as_list("output_kernel", self.output_kernel)]
-
     def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
         """Tune, and refit on all rows. Rows that share a value of `groups` leave together."""
         refuse_dask("IOKRCV", X, y, sample_weight, groups)
         settings = structured_settings(self)
         ranks = _check_ranks(self.rank)
-        if any(isinstance(loss, MaxMargin) for loss in listed_losses(self.loss)):
-            raise ValueError("IOKRCV cannot tune the loss MaxMargin; use GridSearchCV on IOKR.")
-        if not callable(self.criterion):
-            name = "criterion, unless a callable (y_true, y_pred),"
-            check_choice(name, self.criterion, ["score"])
+        _check_tunable(self.loss, self.criterion)
         X = training_inputs(self, X, any_kernel(settings), sample_weight)
-        kernels = self._output_kernels(y, settings)
+        kernels = _output_kernels(self.output_kernel, y, settings)
         items = as_outputs(kernels[0], y, "IOKRCV")
         check_lengths(X, items)
         weights = check_weights(sample_weight, items.shape[0])
 
         landmarks = with_landmark_rows(any_kernel(settings), weights).landmarks
         settings = replace(settings, landmarks=landmarks)
-        seeded = replace(any_kernel(settings), random_state=self.random_state or 0)
-        codes = distinct(items)[1].astype(float)
-        plan = plan_search(
-            X, codes, weights, seeded, self.cv, groups, _sample_size(weights, landmarks)
-        )
-
+        plan = _plan_on_sample(X, items, weights, settings, self.cv, groups)
         judge = partial(decoded_judge, items=items, criterion=self.criterion)
         attempts = search_kernels(X, items, weights, plan, settings, kernels, self.alphas, judge)
-        tuning = reduce(add, [attempt.tuning for attempt in attempts])
-        winner = tuning.winner().settings
-        best = best_attempt(attempts)
-        on_folds = judge(best.outputs, plan.on_folds().split)
-        self.rank_, self.rank_errors_ = _choose_rank(X, best, plan, on_folds, ranks)
-
-        outputs = embed_outputs(best.outputs.decoder.kernel, items, weights, winner)
-        tried = [each.outputs.decoder.kernel for each in attempts for _ in each.tuning.trials]
-        self.__dict__.update(fit_structured(X, outputs, weights, winner, self.rank_))
-        self.__dict__.update(tuning.attributes(output_kernel=tried))
+        self.__dict__.update(fit_best_attempt(attempts, X, items, weights, plan, judge, ranks))
         self._output_names = column_names(y)
         return self
 

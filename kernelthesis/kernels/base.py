@@ -24,6 +24,8 @@ from .._core.gram_checks import check_gram
 from .._core.linalg import inner, matmul
 from .._core.memory import check_floats
 from .._core.rows import Rows, as_rows, as_vectors, dense
+from ..data.containers import needs_reading
+from ..data.table import read_numbers
 from ..solution import Array, Indices
 
 # %% ../../nbs/appendix/kernels/01_base.ipynb #4fc1f81a
@@ -123,7 +125,9 @@ class _KernelData(_KernelTree):
         table_part = self._table_part
         if table_part is not None:
             return table_part._rows(A, like)
-        return as_vectors(A) if self.takes_vectors else as_rows(A, like=like, gaps=self._takes_gaps)
+        if not self.takes_vectors:
+            return as_rows(A, like=like, gaps=self._takes_gaps)
+        return as_vectors(read_numbers(A, "X") if needs_reading(A) else A)
 
     def _check_items(self, rows: Rows, name: str) -> None:
         """Refuse an unusable row by its number, which batches and sorting would later lose."""

@@ -42,6 +42,12 @@ class Expansion:
     landmarks: Indices | None = None
     n_jobs: int | None = None
 
+    @property
+    def public_kernel(self) -> Kernel | str:
+        """The sum of the terms' kernels, as a model shows it."""
+        kernel: Kernel = reduce(add, [term.kernel for term in self.terms])
+        return kernel._public
+
     def predict(self, X: Rows) -> Array:
         """Return h(x) + b for checked rows, in blocks that stay in the processor's cache."""
         n_rows = X.shape[0]
@@ -74,7 +80,7 @@ class Expansion:
         used = np.flatnonzero(self.coef.any(axis=1))
         weights = self.solution.row_weights
         return {
-            "kernel_": reduce(add, [kernel for kernel, _ in self.terms])._public,
+            "kernel_": self.public_kernel,
             "operator_": as_operator(operator)._described(self.terms),
             "loss_": self.loss,
             "X_fit_": self.basis,

@@ -20,7 +20,7 @@ from sklearn.utils.validation import validate_data
 from .._core.checks import check_choice, check_weights, refuse_dask
 from .._core.rows import Rows, holds_objects
 from ..data.columns import Categories, Items
-from ..data.containers import collected, is_frame, listed
+from ..data.containers import collected, is_frame, listed, needs_reading
 from ..data.containers import column_names as column_names
 from ..data.design import Design
 from ..data.table import Schema, Table, read_numbers, read_table
@@ -30,7 +30,13 @@ from ..kernels.table import TableKernel, encode_columns
 from ..solution import Array
 
 # %% ../../nbs/appendix/model/04_inputs.ipynb #83184fd0
-COLUMN_ATTRIBUTES = ("n_features_in_", "feature_names_in_", "columns_", "_table_as_vectors")
+COLUMN_ATTRIBUTES = (
+    "n_features_in_",
+    "feature_names_in_",
+    "columns_",
+    "_table_as_vectors",
+    "_convert_inputs",
+)
 
 
 def _record_columns(model: BaseEstimator, schema: Schema) -> None:
@@ -105,15 +111,6 @@ def _training_vectors(model: BaseEstimator, X: Any, kernel: Kernel) -> Array:
     return model._table_as_vectors.matrix(table)
 
 
-def _needs_reading(X: Any) -> bool:
-    """Tell whether X has named columns, or rows with cells that are not plain numbers."""
-    if column_names(X) is not None:
-        return True
-    if isinstance(X, list | tuple) and X and all(isinstance(row, list | tuple) for row in X):
-        return any(not isinstance(cell, int | float | np.number) for row in X for cell in row)
-    return isinstance(X, np.ndarray) and X.ndim == 2 and X.dtype.kind in "OUSTmM"
-
-
 def _vectors(model: BaseEstimator, X: Any, kernel: Kernel, training: bool) -> Rows:
     """Return X as a matrix of numbers."""
     X = list(X) if holds_objects(X) else X
@@ -123,12 +120,14 @@ def _vectors(model: BaseEstimator, X: Any, kernel: Kernel, training: bool) -> Ro
             f"X holds objects such as {first[0]!r}, and {kernel} takes numbers. Choose a "
             "kernel for them, such as Tanimoto() for sets or Spectrum() for strings."
         )
-    if training and _needs_reading(X):
+    if training and needs_reading(X):
         return kernel._rows(_training_vectors(model, X, kernel))
     reader = getattr(model, "_table_as_vectors", None)
     if reader is not None:
         return kernel._rows(reader.matrix(new_table(model, X, reader.schema)))
-    if _needs_reading(X) and not hasattr(model, "feature_names_in_"):
+    if hasattr(model, "_convert_inputs"):  # which only the migrations set
+        X = model._convert_inputs(X)
+    if needs_reading(X) and not hasattr(model, "feature_names_in_"):
         X = read_numbers(X, "X")
     return _as_given(model, X, kernel, like=None, training=training)
 

@@ -4,7 +4,7 @@
 
 # %% auto #0
 __all__ = ['PILOT_ROWS_PER_LANDMARK', 'MOST_PILOT_CELLS', 'FEWEST_CELLS', 'KERNEL_SHARE', 'STATE_SHARE', 'PILOT_STATE_SHARE',
-           'STATE_PER_CELL', 'FEW_FLOATS', 'SQUARE_MATRICES', 'COEFFICIENT_MATRICES', 'FEWER_OUTPUTS',
+           'STATE_PER_CELL', 'FREE_SHARE', 'FEW_FLOATS', 'SQUARE_MATRICES', 'COEFFICIENT_MATRICES', 'FEWER_OUTPUTS',
            'check_landmark_fit', 'fit_landmarks']
 
 # %% ../../nbs/appendix/model/07_landmark_fit.ipynb #df988b6d
@@ -15,7 +15,6 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 from scipy.linalg import eigh
-from sklearn import get_config
 
 from kernelthesis._core.batches import (
     ARRAYS_OF_CELLS,
@@ -26,7 +25,7 @@ from kernelthesis._core.batches import (
     open_batches,
 )
 from .._core.linalg import EPS, matmul, row_dots, triangular_solve
-from .._core.memory import check_floats, memory_limit
+from .._core.memory import FLOAT_BYTES, check_floats, memory_limit, working_floats
 from .._core.rows import Rows, stack_rows
 from ..features.landmarks import DEFAULT_SAMPLE_ROWS, choose_landmarks, default_sample
 from ..features.maps import FeatureMap, feature_map
@@ -190,14 +189,15 @@ KERNEL_SHARE = 0.5  # of the working memory
 STATE_SHARE = 2.0
 PILOT_STATE_SHARE = 0.1
 STATE_PER_CELL = 6
+FREE_SHARE = 0.25  # of what the process may still take; the passes need the rest
 FEW_FLOATS = 1e6  # so few that the process's limits are not worth reading
 
 
 def _has_room(n_floats: float, share: float) -> bool:
     """Tell whether the floats fit in this share of the working memory, and well within reach."""
-    if 8 * n_floats > share * get_config()["working_memory"] * 2**20:
+    if n_floats > share * working_floats():
         return False
-    return n_floats < FEW_FLOATS or 8 * n_floats <= memory_limit() / 4
+    return n_floats < FEW_FLOATS or FLOAT_BYTES * n_floats <= FREE_SHARE * memory_limit()
 
 
 def _open(X: Rows, V: Any, weights: Any, m: int, n_jobs: int | None) -> Batches:

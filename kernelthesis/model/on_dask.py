@@ -20,6 +20,8 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from .._core.batches import LONGEST_BATCH, Batch, by_partition, open_batches, read_dask
 from .._core.checks import check_weights, is_dask
 from .._core.rows import as_numbers
+from ..data.containers import needs_reading
+from ..data.table import read_numbers
 from ..losses.defaults import working_unit
 from .expansion import Expansion
 from .fit import fit_expansion
@@ -41,7 +43,7 @@ LABEL_TYPES = (
 
 def _checked_chunk(chunk: Any, name: str, skip: bool) -> Array:
     values = check_array(
-        as_numbers(chunk),
+        read_numbers(chunk, name) if len(chunk) and needs_reading(chunk) else as_numbers(chunk),
         dtype=np.float64,
         ensure_all_finite="allow-nan" if skip else True,
         ensure_2d=False,

@@ -18,11 +18,21 @@ from ..data.containers import column_names
 from ..data.table import read_numbers, read_table
 from ..duality.quantiles import KernelQuantileRegressor
 from .style import BLUE, GREY, styled
+from ..solution import Array
 
-# %% ../../nbs/appendix/plots/30_fan.ipynb #189062e9
+# %% ../../nbs/appendix/plots/30_fan.ipynb #458df54d
 DARKEST_BAND = 0.4  # the opacity of the innermost band
 
 
+def _horizontal_axis(model: KernelQuantileRegressor, X: Any) -> tuple[Array, str]:
+    """Return each row's place along the axis, and the axis's label."""
+    if getattr(model, "n_features_in_", 0) == 1:
+        (column,) = read_table(X, keep_constants=True).columns
+        if isinstance(column, Numbers):
+            return column.values, str((column_names(X) or ["input"])[0])
+    return model.predict(X, 0.5), "predicted median"
+
+# %% ../../nbs/appendix/plots/30_fan.ipynb #189062e9
 @styled
 def plot_quantiles(
     model: KernelQuantileRegressor,
@@ -59,13 +69,7 @@ def plot_quantiles(
     >>> plot_quantiles(KernelQuantileRegressor(alpha=1).fit(X, y), X, y).get_xlabel()
     'input'
     """
-    x = model.predict(X, 0.5)
-    label = "predicted median"
-    if getattr(model, "n_features_in_", 0) == 1:
-        (column,) = read_table(X, keep_constants=True).columns
-        if isinstance(column, Numbers):
-            x = column.values
-            label = str((column_names(X) or ["input"])[0])
+    x, label = _horizontal_axis(model, X)
     order = np.argsort(x)
     levels = np.unique(model.quantiles_ if quantiles is None else np.asarray(quantiles))
     curves = model.predict(X, levels)[order].T

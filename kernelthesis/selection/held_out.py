@@ -4,7 +4,7 @@
 
 # %% auto #0
 __all__ = ['Design', 'OutputAxes', 'DenseDesign', 'LandmarkDesign', 'make_design', 'ridge_leverages', 'HeldOut', 'Refitter',
-           'Validator']
+           'ridge_path', 'newton_step', 'refits', 'Validator']
 
 # %% ../../nbs/appendix/selection/04_held_out.ipynb #71ea2f14
 import weakref
@@ -191,6 +191,11 @@ class HeldOut:
     gap: float = 0.0  # NaN for a fit that has no certificate
     converged: bool = True
 
+    @classmethod
+    def of_every_row(cls, residuals: Array, split: Split) -> Self:
+        """Return the record of one residual for each row of the split."""
+        return cls(residuals, np.arange(len(split)), split.rows, split.weights)
+
     def once(self, split: Split) -> tuple[Split, Array]:
         """Return the split of the rows that were held out, and the first residual of each."""
         positions, first = np.unique(self.positions, return_index=True)
@@ -246,6 +251,54 @@ class Refitter:
             intercept = intercept - self.settings.mean_roughness(mean[None], known[None])[0]
         return solution, np.nan_to_num(self.V) - intercept - h
 
+# %% ../../nbs/appendix/selection/04_held_out.ipynb #7d63ec46
+def ridge_path(
+    V: Array, split: Split, design: Design, loss: RadialLoss, alphas: Array, intercept: bool
+) -> Iterator[HeldOut]:
+    """Yield the exact leave-one-out residuals for each alpha, from one eigendecomposition."""
+    spectrum = design.spectrum(split.weights * loss.slope(np.ones(1)))
+    V = V - V.mean(axis=0) if intercept else V  # an offset costs digits
+    penalties = map(design.axes.penalties, alphas)
+    for smoother in spectrum.smoothers(design.axes.rotate(V), penalties, intercept):
+        residuals = design.axes.rotate_back(smoother.held_out(split.repeats))
+        yield HeldOut.of_every_row(residuals, split)
+
+
+def newton_step(
+    refitter: Refitter, split: Split, design: Design, loss: RadialLoss, alpha: float
+) -> HeldOut:
+    """Return approximate leave-one-out residuals, from one fit on all the rows."""
+    solution, R = refitter.fit(design, loss, alpha)
+    if solution.coef.any():
+        c = curvatures(loss, solution.coef, R, split.weights)
+        leverages = ridge_leverages(design, c, alpha, bool(refitter.settings.fit_intercept))
+        W = design.axes.rotate(solution.coef)
+        left_out = newton_left_out(design.axes.rotate(R), W, c, leverages, split.repeats)
+        R = design.axes.rotate_back(left_out)
+    held_out = HeldOut.of_every_row(R, split)
+    return replace(held_out, gap=solution.certificate, converged=solution.converged)
+
+
+def refits(
+    folds: list[tuple[Fold, Refitter]], split: Split, design: Design, loss: Loss, alpha: float
+) -> HeldOut:
+    """Return the residuals of each fold's test rows, under a fit to its other rows."""
+    solutions = []
+    residuals = []
+    for fold, refitter in folds:
+        solution, R = refitter.fit(design, loss, alpha)
+        solutions.append(solution)
+        residuals.append(R[fold.test])
+    positions = np.concatenate([fold.test for fold, _ in folds])
+    return HeldOut(
+        residuals=np.concatenate(residuals),
+        positions=positions,
+        rows=split.rows[positions],
+        weights=np.concatenate([fold.test_weights for fold, _ in folds]),
+        gap=max(solution.certificate for solution in solutions),
+        converged=all(solution.converged for solution in solutions),
+    )
+
 # %% ../../nbs/appendix/selection/04_held_out.ipynb #7762822b
 class Validator:
     """Measures candidates on one split. V holds the outputs of the split's rows."""
@@ -280,48 +333,14 @@ class Validator:
             )
             if can_reweight(fit):
                 found = (self._on_cells.held_out(*design.terms[0], fit, alpha) for alpha in alphas)
-                return (replace(self._of_every_row(R), gap=np.nan) for R in found)
+                return (replace(HeldOut.of_every_row(R, self.split), gap=np.nan) for R in found)
         if not isinstance(loss, RadialLoss) or not self._has_formula(design, loss):
-            return (self._refits(design, loss, float(alpha)) for alpha in alphas)
+            return (
+                refits(self._on_folds, self.split, design, loss, float(alpha)) for alpha in alphas
+            )
         if self.is_exact(design, loss):
-            return self._ridge_path(design, loss, alphas)
-        return (self._newton_step(design, loss, float(alpha)) for alpha in alphas)
-
-    def _of_every_row(self, residuals: Array) -> HeldOut:
-        return HeldOut(residuals, np.arange(len(self.split)), self.split.rows, self.split.weights)
-
-    def _ridge_path(self, design: Design, loss: RadialLoss, alphas: Array) -> Iterator[HeldOut]:
-        spectrum = design.spectrum(self.split.weights * loss.slope(np.ones(1)))
-        V = self.V - self.V.mean(axis=0) if self.intercept else self.V  # an offset costs digits
-        penalties = map(design.axes.penalties, alphas)
-        for smoother in spectrum.smoothers(design.axes.rotate(V), penalties, self.intercept):
-            yield self._of_every_row(design.axes.rotate_back(smoother.held_out(self.split.repeats)))
-
-    def _newton_step(self, design: Design, loss: RadialLoss, alpha: float) -> HeldOut:
-        solution, R = self._on_all_rows.fit(design, loss, alpha)
-        if solution.coef.any():
-            c = curvatures(loss, solution.coef, R, self.split.weights)
-            leverages = ridge_leverages(design, c, alpha, self.intercept)
-            W = design.axes.rotate(solution.coef)
-            left_out = newton_left_out(design.axes.rotate(R), W, c, leverages, self.split.repeats)
-            R = design.axes.rotate_back(left_out)
-        return replace(
-            self._of_every_row(R), gap=solution.certificate, converged=solution.converged
-        )
-
-    def _refits(self, design: Design, loss: Loss, alpha: float) -> HeldOut:
-        solutions = []
-        residuals = []
-        for fold, refitter in self._on_folds:
-            solution, R = refitter.fit(design, loss, alpha)
-            solutions.append(solution)
-            residuals.append(R[fold.test])
-        positions = np.concatenate([fold.test for fold, _ in self._on_folds])
-        return HeldOut(
-            residuals=np.concatenate(residuals),
-            positions=positions,
-            rows=self.split.rows[positions],
-            weights=np.concatenate([fold.test_weights for fold, _ in self._on_folds]),
-            gap=max(solution.certificate for solution in solutions),
-            converged=all(solution.converged for solution in solutions),
+            return ridge_path(self.V, self.split, design, loss, alphas, self.intercept)
+        return (
+            newton_step(self._on_all_rows, self.split, design, loss, float(alpha))
+            for alpha in alphas
         )

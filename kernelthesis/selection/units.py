@@ -9,6 +9,7 @@ __all__ = ['SIMILAR_SPREADS', 'in_both_units']
 from typing import Any
 
 import numpy as np
+from scipy import sparse
 from sklearn.preprocessing import StandardScaler
 
 from .._core.distances import scaled_columns
@@ -38,6 +39,20 @@ class _Rescaled(Kernel):
 SIMILAR_SPREADS = 2
 
 
+def _values(X: Rows) -> Array:
+    return np.unique(np.asarray(X.data if sparse.issparse(X) else X))
+
+
+def _share_a_unit(X: Rows, ranges: Array) -> bool:
+    widest = ranges == ranges.max()
+    narrower = (ranges > 0) & ~widest
+    if not narrower.any():
+        return True
+    if narrower.sum() >= widest.sum():
+        return False
+    return bool(np.isin(_values(X[:, narrower]), _values(X[:, widest])).all())
+
+
 def in_both_units(kernels: Any, X: Rows, weights: Array) -> list[Any]:
     """Return the kernels, then a standardised twin of each one that measures distances in X."""
     given = as_list("kernel", kernels)
@@ -49,7 +64,7 @@ def in_both_units(kernels: Any, X: Rows, weights: Array) -> list[Any]:
     spreads = np.sqrt(StandardScaler(with_mean=False).fit(X, sample_weight=weights).var_)
     ranges = dense(X.max(axis=0) - X.min(axis=0)).ravel()
     varies = (ranges > 0) & (spreads > 0)
-    if not varies.any() or np.ptp(ranges[varies]) == 0:
+    if not varies.any() or _share_a_unit(X, ranges):
         return given
     if spreads[varies].max() <= SIMILAR_SPREADS * spreads[varies].min():
         return given

@@ -18,10 +18,10 @@ from ..losses.data_fit import DataFit, data_fit
 from ..losses.radial import Loss
 from ..solution import Array
 
-# %% ../../nbs/appendix/solvers/09_landmark_problem.ipynb #7f8aaa86
+# %% ../../nbs/appendix/solvers/09_landmark_problem.ipynb #a6710ceb
 LARGEST_STEP = 1e100  # its square is still finite
 
-
+# %% ../../nbs/appendix/solvers/09_landmark_problem.ipynb #7f8aaa86
 @dataclass(frozen=True, kw_only=True)
 class LandmarkProblem:
     """Problem (1) for the outputs (V − centre)/unit."""
