@@ -262,13 +262,14 @@ class Matern(_Radial):
         return out
 
     def _slope(self, exponent: Array, out: Array) -> Array:
+        # As s² = 2ν·r², the chain rule makes this ν·(−df/ds)/s: the table's last column.
         s, out = self._decay(exponent, out)
-        if self.nu == 0.5:
-            out *= np.divide(0.5, s, out=s, where=s > 0)
-        elif self.nu == 1.5:
-            out *= 1.5
-        else:
-            out *= 5 / 6 * (1 + s)
+        if self.nu == 0.5:  # −df/ds = exp(−s), and the corner at s = 0 gets the slope 0
+            out *= np.divide(self.nu, s, out=s, where=s > 0)
+        elif self.nu == 1.5:  # −df/ds = s·exp(−s)
+            out *= self.nu
+        else:  # −df/ds = s·(1 + s)·exp(−s)/3
+            out *= self.nu / 3 * (1 + s)
         return out
 
 # %% ../../nbs/appendix/kernels/01b_stationary.ipynb #6adafa38
