@@ -154,7 +154,7 @@ def _count_rows(given: dict[Hashable, Any], name: str) -> int:
         raise ValueError(f"{name} has 0 rows; give a table with at least one.")
     return lengths[longest]
 
-
+# %% ../../nbs/appendix/data/08_table.ipynb #f097c387
 def _fields_of(cells: Cells, keys: list[str]) -> dict[Hashable, Any]:
     """Return a column for each of `keys`, from a column of dictionaries."""
     rows = cells.by_row(cells.values.astype(object), None)
