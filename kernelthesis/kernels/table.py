@@ -20,6 +20,7 @@ from .base import Kernel, as_kernel
 from kernelthesis.kernels.comparisons import (
     Comparison,
     StoredPairs,
+    SumWeights,
     add_codes,
     add_comparison,
     sum_features,
@@ -34,8 +35,9 @@ from ..solution import Array
 class ViewWeights:
     """The weights of (1)."""
 
-    relevances: Array  # θ, one for each view
-    effects: Array  # b, one for each view
+    rough_relevances: Array  # ρ, one for each view
+    relevances: Array  # θ
+    effects: Array  # b
     rough: float  # a₁
     smooth: float  # a₂
 
@@ -43,13 +45,17 @@ class ViewWeights:
     def equal(cls, n_views: int) -> Self:
         """Return weights under which two typical rows are at a distance of about 1/2."""
         each = np.full(n_views, 1 / (3 * max(n_views, 1)))
-        return cls(each, each, 1.0, 1 / 3)
+        return cls(each, each, each, 1.0, 1 / 3)
 
     @classmethod
     def from_logs(cls, logs: Array) -> Self:
         *of_views, rough, smooth = np.exp(logs)
-        relevances, effects = np.reshape(of_views, (2, len(of_views) // 2))
-        return cls(relevances, effects, float(rough), float(smooth))
+        rough_relevances, relevances, effects = np.reshape(of_views, (3, len(of_views) // 3))
+        return cls(rough_relevances, relevances, effects, float(rough), float(smooth))
+
+    @property
+    def of_sums(self) -> SumWeights:
+        return SumWeights(self.rough_relevances, self.relevances, self.effects)
 
     @property
     def amplitude(self) -> float:
@@ -58,7 +64,7 @@ class ViewWeights:
 
     @property
     def logs(self) -> Array:
-        return np.log([*self.relevances, *self.effects, self.rough, self.smooth])
+        return np.log(np.concatenate([*self.of_sums, [self.rough, self.smooth]]))
 
 # %% ../../nbs/5_beyond/24_table.ipynb #75ca0a0b
 def combine(sums: Comparison, weights: ViewWeights) -> Array:
@@ -83,11 +89,11 @@ def weight_gradient(
     slope = 5 / 6 * (1 + s) * decay
     smooth = ((s / 3 + 1) * s + 1) * decay
 
-    in_relevances = -weights.relevances * (
-        pairs.terms.distance @ rough + pairs.terms.squared @ slope
-    )
+    in_rough_relevances = -weights.rough_relevances * (pairs.terms.distance @ rough)
+    in_relevances = -weights.relevances * (pairs.terms.squared @ slope)
     in_effects = weights.effects * (pairs.terms.similarity @ gamma)
-    return np.array([*in_relevances, *in_effects, rough.sum(dtype=float), smooth.sum(dtype=float)])
+    in_amplitudes = [rough.sum(dtype=float), smooth.sum(dtype=float)]
+    return np.concatenate([in_rough_relevances, in_relevances, in_effects, in_amplitudes])
 
 # %% ../../nbs/5_beyond/24_table.ipynb #75cddfee
 BLOCK_COLUMNS = 256
@@ -96,10 +102,9 @@ CACHED_CELLS = 2**15  # a block of the Gram matrix whose temporaries stay in the
 
 def table_gram(A: EncodedTable, B: EncodedTable, weights: ViewWeights) -> Array:
     """Return (1) between scaled rows. If B is A, only the lower half is computed."""
-    numbers = slice(A.code_views.start)
-    number_weights = weights.relevances[numbers], weights.effects[numbers]
-    code_weights = weights.relevances[A.code_views], weights.effects[A.code_views]
-    features = sum_features(A, B, weights.relevances, weights.effects) if A.features else None
+    number_weights = weights.of_sums.of_views(slice(A.code_views.start))
+    code_weights = weights.of_sums.of_views(A.code_views)
+    features = sum_features(A, B, weights.of_sums) if A.features else None
     left_codes = np.ascontiguousarray(A.codes.T)
     right_codes = np.ascontiguousarray(B.codes.T)
 
@@ -108,8 +113,8 @@ def table_gram(A: EncodedTable, B: EncodedTable, weights: ViewWeights) -> Array:
         for rows in slices(len(A), CACHED_CELLS // min(len(B), BLOCK_COLUMNS)):
             if B is A and rows.stop <= columns.start:
                 continue
-            sums = sum_numbers(A.numbers[rows], B.numbers[columns], *number_weights)
-            add_codes(sums, left_codes[:, rows], right_codes[:, columns], *code_weights)
+            sums = sum_numbers(A.numbers[rows], B.numbers[columns], number_weights)
+            add_codes(sums, left_codes[:, rows], right_codes[:, columns], code_weights)
             if features is not None:
                 add_comparison(sums, Comparison(*(total[rows, columns] for total in features)))
             K[rows, columns] = combine(sums, weights)
@@ -181,6 +186,7 @@ class _Learnable(Kernel):
         if not self._is_open:
             return resolved
         weights = resolved._fitted.weights
+        weights = replace(weights, rough_relevances=factor * weights.rough_relevances)
         return resolved._with_weights(replace(weights, relevances=factor * weights.relevances))
 
     def __sklearn_clone__(self) -> Self:
@@ -246,7 +252,7 @@ class TableKernel(_Learnable):
 
     @property
     def _n_matrices(self) -> float:
-        return 5.0 if self._fitted.encoding.kernels else 1.0
+        return 6.0 if self._fitted.encoding.kernels else 1.0
 
     @property
     def _log_parameters(self) -> Array:
@@ -258,5 +264,5 @@ class TableKernel(_Learnable):
     def _parameter_gradient(self, rows: Any, K: Array, Gamma: Array) -> Array:
         weights = self._fitted.weights
         pairs = self._fitted.stored_pairs(rows)
-        sums = pairs.sums(weights.relevances, weights.effects)
+        sums = pairs.sums(weights.of_sums)
         return weight_gradient(pairs, sums, weights, (Gamma + Gamma.T) / 2)

@@ -4,9 +4,9 @@
 
 # %% auto #0
 __all__ = ['LEAST_MISFIT', 'SINGLE_PRECISION_NOISE', 'STUDENT_DEGREES', 'VAGUE_DEVIATION', 'FIRST_ALPHA', 'NOISE_DEVIATION',
-           'LEAST_RESTART', 'RATIO_SHARE', 'STEP', 'LOG_BOUNDS', 'LEAST_NOISE', 'SMALL_GAIN', 'Sample', 'Factored',
-           'factor_covariance', 'negative_log_likelihood', 'shrink_to_mean', 'Hyperparameters', 'chain_rule', 'penalty',
-           'n_effective', 'maximise_likelihood']
+           'RATIO_SHARE', 'LEAST_RESTART', 'STEP', 'LOG_BOUNDS', 'LEAST_NOISE', 'SMALL_GAIN', 'Sample', 'Factored',
+           'factor_covariance', 'negative_log_likelihood', 'shrink_to_mean', 'Hyperparameters', 'reopened', 'untied',
+           'chain_rule', 'penalty', 'n_effective', 'maximise_likelihood']
 
 # %% ../../nbs/appendix/selection/10_likelihood.ipynb #e5d25c13
 from collections.abc import Sequence
@@ -61,7 +61,7 @@ def negative_log_likelihood(
     """Return (2), and its gradient in the logarithms of the weights and, last, of alpha."""
     noisy = alpha > SINGLE_PRECISION_NOISE * weights.amplitude
     dtype = np.float32 if noisy else np.float64
-    sums = [sample.pairs.sums(weights.relevances, weights.effects) for sample in samples]
+    sums = [sample.pairs.sums(weights.of_sums) for sample in samples]
     factors = [
         factor_covariance(
             sample.pairs.matrix(combine(total, weights), dtype),
@@ -110,15 +110,18 @@ def shrink_to_mean(logs: Array, scale: float, centre: float) -> tuple[float, Arr
 # %% ../../nbs/appendix/selection/10_likelihood.ipynb #f1a3c235
 FIRST_ALPHA = 0.1
 NOISE_DEVIATION = 2.0
-LEAST_RESTART = 0.1  # a weight near zero has no gradient in its logarithm
 RATIO_SHARE = 1 / 4  # a number that matters in the product mostly matters in the sum too
 
 
 @dataclass(frozen=True)
 class Hyperparameters:
-    """A point of the search: ln θ, then ln(b/θ), ln a₂, and ln(α/k(x, x)). a₁ is 1."""
+    """A point of the search: ln θ, ln(b/θ), ln ρ, ln a₂, and ln(α/k(x, x)). a₁ is 1.
+
+    A point that is `tied` leaves out ln ρ, and takes ρ = θ.
+    """
 
     point: Array
+    n_views: int
     n_numbers: int  # the first views, which hold numbers
 
     @classmethod
@@ -126,65 +129,97 @@ class Hyperparameters:
         weights = ViewWeights.equal(rows.n_views)
         log_ratios = np.log(weights.effects / weights.relevances)
         rest = np.log([weights.smooth, FIRST_ALPHA])
-        return cls(
-            np.concatenate([np.log(weights.relevances), log_ratios, rest]), rows.numbers.shape[1]
-        )
+        point = np.concatenate([np.log(weights.relevances), log_ratios, rest])
+        return cls(point, rows.n_views, rows.numbers.shape[1])
 
     @property
     def log_relevances(self) -> Array:
-        return self.point[: len(self.point) // 2 - 1]
+        return self.point[: self.n_views]
 
     @property
     def log_ratios(self) -> Array:
-        return self.point[len(self.log_relevances) : -2]
+        return self.point[self.n_views : 2 * self.n_views]
+
+    @property
+    def log_rough_relevances(self) -> Array:
+        return self.point[2 * self.n_views : -2]
+
+    @property
+    def typical_log_relevance(self) -> float:
+        """Under this, the distances of all the views add up to about 1."""
+        return float(-np.log(max(self.n_views, 1)))
+
+    @property
+    def tied(self) -> bool:
+        return not len(self.log_rough_relevances)
 
     @property
     def weights(self) -> ViewWeights:
         relevances = np.exp(self.log_relevances)
         effects = relevances * np.exp(self.log_ratios)
-        return ViewWeights(relevances, effects, 1.0, float(np.exp(self.point[-2])))
+        rough_relevances = relevances if self.tied else np.exp(self.log_rough_relevances)
+        return ViewWeights(
+            rough_relevances, relevances, effects, 1.0, float(np.exp(self.point[-2]))
+        )
 
     @property
     def alpha(self) -> float:
         return float(np.exp(self.point[-1])) * self.weights.amplitude
 
-    def reopened(self) -> Self:
-        """Return a start for more rows, in which no view or term has been switched off."""
-        point = self.point.copy()
-        relevances = self.weights.relevances
-        least = LEAST_RESTART * relevances.sum() / max(len(relevances), 1)
-        point[: len(relevances)] = np.log(np.maximum(relevances, least))
-        point[-2] = np.clip(point[-2], np.log(LEAST_RESTART), -np.log(LEAST_RESTART))
-        return replace(self, point=point)
+# %% ../../nbs/appendix/selection/10_likelihood.ipynb #e8814da7
+LEAST_RESTART = 0.1  # of the mean relevance, and of the other term's amplitude
+
+
+def reopened(at: Hyperparameters) -> Hyperparameters:
+    """Return a start in which no view or term has been switched off."""
+    point = at.point.copy()
+    relevances = at.weights.relevances
+    least = LEAST_RESTART * relevances.sum() / max(at.n_views, 1)
+    point[: at.n_views] = np.log(np.maximum(relevances, least))
+    point[-2] = np.clip(point[-2], np.log(LEAST_RESTART), -np.log(LEAST_RESTART))
+    return replace(at, point=point)
+
+
+def untied(at: Hyperparameters) -> Hyperparameters:
+    """Return a start in which the rough term has relevances of its own, and sees every view."""
+    logs = np.maximum(at.log_relevances, at.typical_log_relevance)
+    return replace(at, point=np.insert(at.point, -2, logs))
 
 # %% ../../nbs/appendix/selection/10_likelihood.ipynb #fefc8d32
 def chain_rule(at: Hyperparameters, gradient: Array) -> Array:
-    """Turn a gradient in the logarithms of θ, b, a₁, a₂ and α into one in `at.point`."""
+    """Turn a gradient in the logarithms of ρ, θ, b, a₁, a₂ and α into one in `at.point`."""
     *of_views, _, in_smooth, in_alpha = gradient
-    in_relevances, in_effects = np.reshape(of_views, (2, len(at.log_relevances)))
+    in_rough, in_relevances, in_effects = np.reshape(of_views, (3, at.n_views))
+    if at.tied:
+        in_relevances = in_relevances + in_rough
+        in_rough = in_rough[:0]
     in_effects = in_effects + in_alpha * at.weights.effects / at.weights.amplitude
     in_smooth = in_smooth + in_alpha * at.weights.smooth / at.weights.amplitude
-    return np.array([*(in_relevances + in_effects), *in_effects, in_smooth, in_alpha])
+    return np.array([*(in_relevances + in_effects), *in_effects, *in_rough, in_smooth, in_alpha])
 
 
 def penalty(at: Hyperparameters, scale: float) -> tuple[float, Array]:
     """Return minus the log-prior, and its gradient."""
-    typical = -np.log(max(len(at.log_relevances), 1))
+    typical = at.typical_log_relevance
     of_relevances, in_relevances = shrink_to_mean(at.log_relevances, scale, typical)
+    of_rough, in_rough = shrink_to_mean(at.log_rough_relevances, scale, typical)
     numbers, others = np.split(at.log_ratios, [at.n_numbers])
     of_numbers, in_numbers = shrink_to_mean(numbers, RATIO_SHARE * scale, 0.0)
     of_others, in_others = shrink_to_mean(others, scale, 0.0)
     of_smooth, in_smooth = shrink_to_mean(at.point[-2:-1], scale, 0.0)
     surprise = (at.point[-1:] - np.log(FIRST_ALPHA)) / NOISE_DEVIATION
     in_noise = surprise / NOISE_DEVIATION
-    value = of_relevances + of_numbers + of_others + of_smooth + float(surprise[0]) ** 2 / 2
-    return value, np.concatenate([in_relevances, in_numbers, in_others, in_smooth, in_noise])
+    value = (
+        of_relevances + of_rough + of_numbers + of_others + of_smooth + float(surprise[0]) ** 2 / 2
+    )
+    return value, np.concatenate(
+        [in_relevances, in_numbers, in_others, in_rough, in_smooth, in_noise]
+    )
 
 
 def n_effective(at: Hyperparameters, scale: float) -> float:
     """Return the effective number of weights that the data has determined, at an optimum."""
-    n_views = len(at.log_relevances)
-    ends = [n_views, n_views + at.n_numbers, 2 * n_views]
+    ends = [at.n_views, at.n_views + at.n_numbers, 2 * at.n_views, len(at.point) - 2]
     gradient = penalty(at, scale)[1]
     families = zip(np.split(at.point, ends)[:-1], np.split(gradient, ends)[:-1], strict=True)
     return float(sum((logs - logs.mean()) @ slopes for logs, slopes in families if len(logs)))

@@ -19,7 +19,7 @@ from ..kernels import Kernel
 from ..solution import Array, Indices
 
 # %% ../../nbs/appendix/solvers/20_partition.ipynb #641b511b
-N_PIVOTS = 64
+N_PIVOTS = 32
 ROWS_AT_ONCE = 2**14
 
 

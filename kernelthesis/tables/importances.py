@@ -11,7 +11,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from .._core.linalg import matmul
-from ..kernels.comparisons import Comparison, add_comparison, compare_view
+from ..kernels.comparisons import Comparison, add_view
 from ..kernels.encoding import NO_COLUMN, EncodedTable
 from ..kernels.table import ViewWeights, combine
 from ..solution import Array, Indices
@@ -27,10 +27,7 @@ def weighted_sums(
     """Return the terms that some views add to the kernel's three sums."""
     sums = Comparison(*np.zeros((3, len(A), len(B))))
     for view in views:
-        distance, squared, similarity = compare_view(A, B, view)
-        relevance = weights.relevances[view]
-        terms = relevance * distance, relevance * squared, weights.effects[view] * similarity
-        add_comparison(sums, Comparison(*terms))
+        add_view(sums, A, B, view, weights.of_sums)
     return sums
 
 

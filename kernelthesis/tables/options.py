@@ -57,7 +57,7 @@ class Options:
     def fit(self, training: Training, filled: Array, plan: Plan, pooled: bool) -> StackFit:
         """Learn the kernels and fit the stack. `filled` is Y with a guess in each missing cell."""
         with progress(None, "kernels learned", self.verbose) as bar:
-            learners = choose_learners(training, filled, pooled, bar.update)
+            learners = choose_learners(training, filled, pooled, bar.update, self.n_jobs)
         n_visits = sum(2 * len(training) * learner.n_solves(training) for learner in learners)
         with progress(n_visits, "rows visited", self.verbose) as bar:
             fit = fit_stack(learners, training, replace(plan, on_rows=bar.update), pooled)

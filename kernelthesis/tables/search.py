@@ -17,7 +17,13 @@ import numpy as np
 from .._core.memory import check_floats
 from ..kernels.scaler import Scaler
 from ..kernels.table import TableKernel, TableState
-from ..selection.likelihood import Hyperparameters, Sample, maximise_likelihood
+from kernelthesis.selection.likelihood import (
+    Hyperparameters,
+    Sample,
+    maximise_likelihood,
+    reopened,
+    untied,
+)
 from ..solution import Array, Indices
 from ..solvers.partition import evenly_spaced, partition_rows
 from .training import Training
@@ -143,5 +149,8 @@ def learn_weights(
     if len(training) > FIRST_ROWS and most > FIRST_ROWS:
         search = search.on(choose_samples(training, search.kernel(found), most))
         budget = min(LAST_BUDGET + len(training) // ROWS_FOR_A_STEP, LONGEST_BUDGET)
-        found, _ = search.maximise(T, found.reopened(), prior, budget)
+        start = reopened(found)
+        if len(training) > WHOLE_TABLE:
+            start = untied(start)
+        found, _ = search.maximise(T, start, prior, budget)
     return search, found
