@@ -8,7 +8,7 @@ from .autoencoding import autoencoding
 from .structured import structured
 from .large_scale import distinct_outputs, large_scale, streaming
 from .tuning import tuning
-from .tables import tables
+from .tables import long_tables, tables
 from .regression import regression
 from .newton import newton
 from .debiasing import debiasing
@@ -27,9 +27,10 @@ __all__ = [
     "refit",
     "debiasing",
     "large_scale",
+    "long_tables",
     "streaming",
     "distinct_outputs",
 ]
 
 # These run only by name, or with --long.
-LONG = ("streaming", "distinct_outputs")
+LONG = ("long_tables", "streaming", "distinct_outputs")

@@ -61,7 +61,9 @@ def catboost_fit(X: Columns, y: Array, X_test: Columns) -> tuple[Array, float]:
     return peer.predict(DataFrame(X_test)), spent
 
 # %% ../../nbs/appendix/benchmarks/25_tables.ipynb #7876e1e8
-def long_tables(sizes: tuple[int, int]) -> Iterator[Measurement]:
+def long_tables(*, quick: bool = False) -> Iterator[Measurement]:
+    """The automatic regressor against CatBoost on up to a million rows, with one thread each."""
+    sizes = (30, 60) if quick else (100_000, 1_000_000)
     X_test, y_test = mixed_rows(sizes[0], seed=1)
     costs = []
     for n in sizes:
@@ -92,10 +94,9 @@ def two_threads(n: int) -> Measurement:
 
 # %% ../../nbs/appendix/benchmarks/25_tables.ipynb #84f6c40e
 def tables(*, quick: bool = False) -> Iterator[Measurement]:
-    """Time quantile regression, and the automatic regressor on up to a million rows."""
+    """Time quantile regression, and the automatic regressor on two threads."""
     if quick:
         yield from five_quantiles(60, repeats=1)
         return
     yield from five_quantiles(1500, repeats=3)
-    yield from long_tables((100_000, 1_000_000))
     yield two_threads(100_000)

@@ -5,7 +5,8 @@
 # %% auto #0
 __all__ = ['FIRST_ROWS', 'WHOLE_TABLE', 'RANDOM_ROWS', 'LOCAL_ROWS', 'N_LOCAL', 'MOST_PARTITIONED', 'MANY_LEVELS',
            'MOST_LEVEL_SAMPLES', 'STORED_NUMBERS', 'FEWEST_ROWS', 'FIRST_BUDGET', 'LAST_BUDGET', 'ROWS_FOR_A_STEP',
-           'LONGEST_BUDGET', 'whole_levels', 'choose_samples', 'affordable_rows', 'Prior', 'Search', 'learn_weights']
+           'LONGEST_BUDGET', 'whole_levels', 'choose_samples', 'affordable_rows', 'searches_at_once', 'Prior', 'Search',
+           'learn_weights']
 
 # %% ../../nbs/appendix/tables/12_search.ipynb #e067d43c
 from dataclasses import dataclass, replace
@@ -83,6 +84,11 @@ def affordable_rows(training: Training) -> int:
         n_stored / 2, f"A table of {n_views:,} columns", "Join them in a column of vectors"
     )
     return most
+
+
+def searches_at_once(training: Training) -> int:
+    """Return how many searches may store their comparisons side by side."""
+    return max(affordable_rows(training) ** 2 // min(len(training), WHOLE_TABLE) ** 2, 1)
 
 # %% ../../nbs/appendix/tables/12_search.ipynb #2d632fac
 FIRST_BUDGET = 25  # evaluations of the likelihood

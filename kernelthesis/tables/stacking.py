@@ -17,7 +17,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.optimize import nnls
 
-from .._core.batches import on_threads
+from .._core.batches import count_threads, on_threads
 from ..data.columns import Mask
 from ..kernels.encoding import EncodedTable
 from ..kernels.table import TableKernel
@@ -25,7 +25,7 @@ from ..selection.likelihood import Hyperparameters, n_effective
 from ..solution import Array, Indices
 from ..solvers.smoother import CholeskyPrecision, Smoother, Spectrum
 from .ridge import DENSE_ROWS, LONG_ROWS, Plan, RidgeFunction, fit_ridge
-from .search import Prior, Search, learn_weights
+from .search import Prior, Search, learn_weights, searches_at_once
 from .targets import TargetTransform
 from .training import Training, same_gaps
 
@@ -274,7 +274,8 @@ def choose_learners(
 
     learners = []
     held_out = []
-    for proposals in on_threads(follow, len(recipes), n_jobs):
+    threads = min(count_threads(n_jobs), searches_at_once(training))
+    for proposals in on_threads(follow, len(recipes), threads):
         for proposed in proposals:
             learner, predicted = tune_learner(proposed, sample, move)
             learners.append(learner)
