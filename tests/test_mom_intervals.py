@@ -10,6 +10,7 @@ from scipy import stats
 from kernelthesis import mean_interval
 from kernelthesis.experiments import intervals
 from kernelthesis.experiments.intervals import mean_coverage
+from kernelthesis.mom.intervals import unseen_tail
 
 rng = np.random.default_rng(0)
 X, Y = rng.lognormal(size=80), rng.lognormal(size=3000)
@@ -47,6 +48,21 @@ def test_a_tail_without_a_variance_is_covered_on_either_side():
         [mean_interval(x, random_state=0) for x in sides[:, None] * samples]
     )
     assert np.mean((lower < sides) & (sides < upper)) >= 0.86
+
+
+def test_a_hundred_values_are_enough_for_a_tail_without_a_variance():
+    # 300 intervals leave 2 points of error. The bootstrap-t covers about 63%.
+    samples = (1 + np.random.default_rng(5).pareto(1.2, (300, 100))) / 6
+    _, lower, upper = np.transpose([mean_interval(x, random_state=0) for x in samples])
+    assert np.mean((lower < 1) & (upper > 1)) >= 0.86
+
+
+@pytest.mark.parametrize(("draw", "n"), [("normal", 20), ("normal", 50), ("exponential", 100)])
+def test_a_short_light_tail_is_seldom_extrapolated(draw, n):
+    samples = getattr(np.random.default_rng(6), draw)(size=(200, n))
+    student_margins = stats.t.isf(0.025, n - 1) * stats.sem(samples, axis=1)
+    unseen = np.array([unseen_tail(x, 0.95) for x in samples])
+    assert np.mean(unseen > 2 * student_margins) < 0.1
 
 
 @pytest.mark.parametrize("draw", ["normal", "exponential", "uniform", "poisson"])

@@ -4,10 +4,11 @@
 
 # %% auto #0
 __all__ = ['LEVEL', 'NORMAL_QUANTILE', 'Row', 'PUPILS', 'SAMPLE_SIZE', 'N_OUTLIERS', 'PEER_RESAMPLES', 'HUGE', 'Interval',
-           'coefficient_coverage', 'cluster_coverage', 'mean_coverage', 'intervals']
+           'Population', 'POPULATIONS', 'SIZES', 'coefficient_coverage', 'cluster_coverage', 'mean_coverage',
+           'coverage_by_size', 'intervals']
 
 # %% ../../nbs/appendix/experiments/33_intervals.ipynb #15799e59
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from itertools import product
 
 import numpy as np
@@ -112,6 +113,33 @@ def mean_coverage(samples: Array, rng: np.random.Generator, with_outliers: bool 
         table.append({"interval": name, "coverage": coverage, "width": width})
     return table
 
+# %% ../../nbs/appendix/experiments/33_intervals.ipynb #378c62ba
+Population = Callable[[np.random.Generator, tuple[int, int]], Array]
+POPULATIONS: dict[str, Population] = {
+    "exponential": lambda rng, shape: rng.exponential(size=shape),
+    "log-normal, σ = 1": lambda rng, shape: rng.lognormal(-1 / 2, 1, shape),
+    "log-normal, σ = 2": lambda rng, shape: rng.lognormal(-2, 2, shape),
+    "Pareto(1.5)": lambda rng, shape: (1 + rng.pareto(1.5, shape)) / 3,
+    "Pareto(1.2)": lambda rng, shape: (1 + rng.pareto(1.2, shape)) / 6,
+}
+SIZES = (50, 100, 200, 500)
+
+
+def coverage_by_size(
+    name: str, sizes: Sequence[int], n_repeats: int, rng: np.random.Generator
+) -> Table:
+    """Return a line for each size: three coverages, and our width over the bootstrap-t's."""
+    table: Table = []
+    for n in sizes:
+        samples = POPULATIONS[name](rng, (n_repeats, n))
+        lines = mean_coverage(samples, rng, with_outliers=False)
+        _, bootstrap, ours = (float(str(line["width"])) for line in lines)
+        coverages = {str(line["interval"]): line["coverage"] for line in lines}
+        table.append(
+            {"data": name, "values": n, **coverages, "width ratio": round(ours / bootstrap, 1)}
+        )
+    return table
+
 # %% ../../nbs/appendix/experiments/33_intervals.ipynb #46984624
 @styled
 def _draw(table: Table) -> Figure:
@@ -137,10 +165,11 @@ def intervals(*, quick: bool = False, random_state: int = 0, verbose: bool = Fal
     cases = list(product((50,) if quick else (50, 200, 1000), (0.0, 0.1)))
     cluster_counts = (20,) if quick else (20, 40)
     shape = (n_repeats, SAMPLE_SIZE)
-    means: dict[str, Callable[[], Array]] = {
-        "A log-normal mean, σ = 1": lambda: rng.lognormal(-1 / 2, 1, shape),
-        "A log-normal mean, σ = 2": lambda: rng.lognormal(-2, 2, shape),
-        "A Pareto mean, index 1.2": lambda: (1 + rng.pareto(1.2, shape)) / 6,
+    sizes = SIZES[:1] if quick else SIZES
+    means = {
+        "A log-normal mean, σ = 1": POPULATIONS["log-normal, σ = 1"],
+        "A log-normal mean, σ = 2": POPULATIONS["log-normal, σ = 2"],
+        "A Pareto mean, index 1.2": POPULATIONS["Pareto(1.2)"],
     }
     coefficients: Table = []
     clustered: Table = []
@@ -148,7 +177,9 @@ def intervals(*, quick: bool = False, random_state: int = 0, verbose: bool = Fal
         "Coefficients, in per cent": coefficients,
         "A clustered slope, in per cent": clustered,
     }
-    with progress(len(cases) + len(cluster_counts) + len(means), "intervals", verbose) as bar:
+    by_size: Table = []
+    n_steps = len(cases) + len(cluster_counts) + len(means) + len(POPULATIONS)
+    with progress(n_steps, "intervals", verbose) as bar:
         for n, share in cases:
             coefficients.append(coefficient_coverage(n, share, n_repeats, rng))
             bar.update()
@@ -156,6 +187,10 @@ def intervals(*, quick: bool = False, random_state: int = 0, verbose: bool = Fal
             clustered.append(cluster_coverage(n_clusters, n_repeats, rng))
             bar.update()
         for title, draw in means.items():
-            tables[title] = mean_coverage(draw(), rng)
+            tables[title] = mean_coverage(draw(rng, shape), rng)
             bar.update()
+        for name in POPULATIONS:
+            by_size += coverage_by_size(name, sizes, 2 * n_repeats, rng)
+            bar.update()
+    tables["Coverage of a mean by the number of values, in per cent"] = by_size
     return Report(tables, _draw(coefficients))

@@ -6,7 +6,7 @@
 __all__ = ['KERNEL_PENALTY', 'SCORE_COPIES', 'Logistic', 'MoMClassifier']
 
 # %% ../../nbs/appendix/mom/10_classification.ipynb #75ffe035
-from collections.abc import Callable
+from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 from typing import Any, Self
@@ -18,14 +18,16 @@ from sklearn.base import ClassifierMixin
 
 from .._core.memory import check_floats
 from .._core.rows import Rows
+from ..features.maps import FeatureMap
 from ..model.estimator import estimator
-from .block_count import learn
+from .block_count import Settings, learn
 from .kernels import Span
 from kernelthesis.mom.learner import (
     MoMEstimator,
     as_matrix,
     encode_classes,
     label_values,
+    read_settings,
     read_target_labels,
 )
 from .squares import LinearProblem
@@ -62,9 +64,35 @@ class Logistic(LinearProblem):
     def usual_mistake(self, u: Array) -> float:
         return float(np.median(self.surprises(u).max(axis=0)))
 
-# %% ../../nbs/appendix/mom/10_classification.ipynb #3e192ca2
+# %% ../../nbs/appendix/mom/10_classification.ipynb #59c3695b
 KERNEL_PENALTY = 0.03  # of the features' squared spread; enough to keep separable classes finite
 SCORE_COPIES = 4  # of the matrix of all rows' scores, at the peak of a step
+
+
+def _check_score_size(n_rows: int, n_classes: int) -> None:
+    what = f"Scoring {n_rows:,} rows for {n_classes:,} classes"
+    remedy = "Merge the rare classes, or use MoMRegressor if y is a quantity"
+    check_floats(SCORE_COPIES * n_rows * n_classes, what, remedy)
+
+
+def _with_kernel_penalty(settings: Settings, features: Array) -> Settings:
+    """Return the settings with the default penalty for kernel features, unless one is given."""
+    if settings.alpha is not None:
+        return settings
+    spread = standardise(features, settings.centred, common=True).scale[0]
+    return replace(settings, alpha=KERNEL_PENALTY * spread**2)
+
+
+def _stored_scores(learnt_u: Array) -> Array:
+    """Return the columns of u to keep. Two classes share one, the log-odds of the second."""
+    return np.diff(learnt_u) if learnt_u.shape[1] == 2 else learnt_u
+
+
+def _class_scores(products: Iterator[Array], intercept: Array) -> Iterator[Array]:
+    """Yield each batch's scores, with a column for every class again."""
+    for batch in products:
+        scores = batch + intercept
+        yield np.hstack([np.zeros_like(scores), scores]) if len(intercept) == 1 else scores
 
 # %% ../../nbs/appendix/mom/10_classification.ipynb #35729344
 @estimator
@@ -165,65 +193,52 @@ class MoMClassifier(ClassifierMixin, MoMEstimator):
 
     def fit(self, X: Any, y: ArrayLike) -> Self:
         """Fit to `X`, of shape (n, n_features), and the labels `y`, of shape (n,)."""
-        settings = self._settings()
+        settings = read_settings(self)
         classes, labels, sizes = encode_classes(y, type(self).__name__)
         rows = self._training_rows(X, labels)
-        what = f"Scoring {len(labels):,} rows for {len(classes):,} classes"
-        remedy = "Merge the rare classes, or use MoMRegressor if y is a quantity"
-        check_floats(SCORE_COPIES * len(labels) * len(classes), what, remedy)
+        _check_score_size(len(labels), len(classes))
+        features, matrix = self._features(rows, np.ones(len(labels)))
         if settings.has_kernel:
-            weights = np.ones(len(labels))
-            kernel = self._input_kernel()
-            span = Span.choose(kernel, rows, self.landmarks, weights, self.random_state)
-            features, matrix = span.embed(rows)
-            if settings.alpha is None:
-                spread = standardise(matrix, settings.centred, common=True).scale[0]
-                settings = replace(settings, alpha=KERNEL_PENALTY * spread**2)
-        else:
-            features = None
-            matrix = as_matrix(rows)
-
+            settings = _with_kernel_penalty(settings, matrix)
         make = partial(Logistic, labels=labels, fit_intercept=settings.centred)
         learnt = learn(matrix, make, int(sizes.min()), settings)
-        u = np.diff(learnt.u) if len(sizes) == 2 else learnt.u
-        coef, self.intercept_ = learnt.problem.original(u)
+        coef, self.intercept_ = learnt.problem.original(_stored_scores(learnt.u))
         self._store(learnt)
         self._store_coef(coef, features)
         self.classes_ = classes
         return self
 
-    def _from_scores(self, rows: Rows, function: Callable[[Array], NDArray[Any]]) -> NDArray[Any]:
-        """Return a function of every class's scores, applied to a batch of rows at a time."""
-        results = []
-        for products in self._products(rows):
-            scores = products + self.intercept_
-            if len(self.classes_) == 2:
-                scores = np.hstack([np.zeros_like(scores), scores])
-            results.append(function(scores))
-        return np.concatenate(results)
+    def _features(self, rows: Rows, weights: Array) -> tuple[FeatureMap | None, Array]:
+        """Return the kernel's feature map if there is one, and the features of the rows."""
+        if self.kernel is None:
+            return None, as_matrix(rows)
+        span = Span.choose(self._input_kernel(), rows, self.landmarks, weights, self.random_state)
+        return span.embed(rows)
 
-    def _for_each_class(self, X: Any, function: Callable[[Array], Array]) -> Array:
+    def _scores(self, X: Any) -> Iterator[Array]:
+        """Return the batches of scores, for a caller that will keep a value for each."""
         rows = self._new_rows(X)
         what = f"A value for each of {rows.shape[0]:,} rows and {len(self.classes_):,} classes"
         check_floats(2 * rows.shape[0] * len(self.classes_), what, "Give fewer rows at a time")
-        return self._from_scores(rows, function)
+        return _class_scores(self._products(rows), self.intercept_)
 
     def decision_function(self, X: Any) -> Array:
         """Return each class's score, or for two classes the log-odds of the second."""
-        scores = self._for_each_class(X, np.asarray)
+        scores = np.concatenate(list(self._scores(X)))
         return scores[:, 1] if len(self.classes_) == 2 else scores
 
     def predict_proba(self, X: Any) -> Array:
         """Return the probability of each class, in the order of `classes_`."""
-        return self._for_each_class(X, partial(softmax, axis=1))
+        return np.concatenate([softmax(scores, axis=1) for scores in self._scores(X)])
 
     def predict_log_proba(self, X: Any) -> Array:
         """Return the logarithms of the probabilities, which stay finite where these round to 0."""
-        return self._for_each_class(X, partial(log_softmax, axis=1))
+        return np.concatenate([log_softmax(scores, axis=1) for scores in self._scores(X)])
 
     def predict(self, X: Any) -> NDArray[Any]:
         """Return the most probable class."""
-        best = self._from_scores(self._new_rows(X), lambda scores: scores.argmax(axis=1))
+        batches = _class_scores(self._products(self._new_rows(X)), self.intercept_)
+        best = np.concatenate([scores.argmax(axis=1) for scores in batches])
         return self.classes_[best]
 
     def score(self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None = None) -> float:

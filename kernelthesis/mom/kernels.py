@@ -4,11 +4,12 @@
 
 # %% auto #0
 __all__ = ['Seed', 'FEATURE_COPIES', 'LEAST_SCALES', 'PENALTY_FACTORS', 'LEADING_DIRECTIONS', 'ROWS_PER_DIRECTION', 'START_STEPS',
-           'NEIGHBOURS', 'NEIGHBOUR_POOL', 'NEGLIGIBLE', 'CLEAR_GAIN', 'NARROWINGS', 'WIDTH_ROWS', 'Span',
-           'left_out_fits', 'deviation', 'Trial', 'grow', 'global_start', 'local_starts', 'best_trial', 'finish_trial',
-           'choose_width']
+           'NEIGHBOURS', 'NEIGHBOUR_POOL', 'NEGLIGIBLE', 'LEAST_GAIN', 'STANDARD_ERRORS', 'NARROWINGS', 'WIDTH_ROWS',
+           'Span', 'left_out_fits', 'deviation', 'Trial', 'grow', 'global_start', 'local_starts', 'clearly_beats',
+           'best_trial', 'finish_trial', 'choose_width']
 
 # %% ../../nbs/appendix/mom/14_kernels.ipynb #b9c55e4d
+import math
 from dataclasses import dataclass
 from typing import Self
 
@@ -107,11 +108,11 @@ class Trial:
     def scale(self, least_share: float = LEAST_SCALES[-1]) -> float:
         return max(self.noise, least_share * self.spread)
 
-    def error_beside(self, other: Self, counts: Array) -> float:
-        """Return the ratio of the two mean absolute residuals, with outliers capped alike."""
-        cap = EFFICIENT * max(self.scale(1), other.scale(1))
-        mine, theirs = np.minimum(np.abs([self.residuals, other.residuals]), cap) @ counts
-        return float(mine / theirs) if theirs else 1.0
+    def excess_over(self, other: Self, shares: Array) -> Array:
+        """Return by how much each absolute residual exceeds the other's, over the other's mean."""
+        cap = EFFICIENT * max(self.scale(1), other.scale(1))  # so that outliers count alike
+        mine, theirs = np.minimum(np.abs([self.residuals, other.residuals]), cap)
+        return (mine - theirs) / (shares @ theirs or np.inf)
 
 
 def grow(sample: Sample, repeats: Array, trial: Trial, factors: Array) -> Trial:
@@ -137,7 +138,6 @@ START_STEPS = 100
 NEIGHBOURS = 7  # their median survives three outliers, and a peak of four rows survives it
 NEIGHBOUR_POOL = 2000  # rows, so that the search is linear in the length of the table
 NEGLIGIBLE = 1e-20  # of a peak's height; its noiseless tails must not set the unit of y
-CLEAR_GAIN = 0.98  # a ratio of errors that is more than chance
 
 
 def global_start(sample: Sample, distances: Array, start: Array, rng: np.random.Generator) -> Trial:
@@ -166,11 +166,25 @@ def local_starts(
         trials.append(Trial(y - medians, noise, deviation(medians, counts)))
     return targets, trials
 
+# %% ../../nbs/appendix/mom/14_kernels.ipynb #88634a60
+LEAST_GAIN = 0.02  # of the error; less is not worth a more flexible fit
+STANDARD_ERRORS = 3  # more than the usual 2, since several widths are tried
+
+
+def clearly_beats(new: list[Trial], old: list[Trial], counts: Array) -> bool:
+    """Tell whether the new fits, one for each output, have the smaller held-out error."""
+    shares = counts / counts.sum()
+    pairs = zip(new, old, strict=True)
+    gains = -np.mean([mine.excess_over(theirs, shares) for mine, theirs in pairs], axis=0)
+    gain = shares @ gains
+    standard_error = math.sqrt(2) * np.linalg.norm(shares * np.minimum(gains, 0))
+    return bool(gain > max(LEAST_GAIN, STANDARD_ERRORS * standard_error))
+
 
 def best_trial(sample: Sample, repeats: Array, starts: list[Trial], factors: Array) -> Trial:
     """Return the fit from the first start, unless that from the second is clearly better."""
     first, second = (grow(sample, repeats, start, factors) for start in starts)
-    return second if second.error_beside(first, sample.counts) < CLEAR_GAIN else first
+    return second if clearly_beats([second], [first], sample.counts) else first
 
 
 def finish_trial(sample: Sample, trial: Trial, tol: float, max_iter: int) -> Refit:
@@ -218,10 +232,7 @@ def choose_width(
             grow(Sample(Z, y, counts, ridge, 0), split.repeats, start, PENALTY_FACTORS)
             for y, start in zip(targets.values.T, local, strict=True)
         ]
-        ratio = np.mean(
-            [new.error_beside(old, counts) for new, old in zip(trials, best, strict=True)]
-        )
-        if ratio < CLEAR_GAIN:
+        if clearly_beats(trials, best, counts):
             chosen = Span(candidate, span.anchors)
             best = trials
     return chosen

@@ -4,7 +4,7 @@
 
 # %% auto #0
 __all__ = ['WHITENING_COPIES', 'KERNEL_COPIES', 'read_target_labels', 'label_values', 'read_grades', 'encode_classes',
-           'as_matrix', 'MoMEstimator']
+           'as_matrix', 'linear_products', 'kernel_products', 'MoMEstimator', 'read_settings']
 
 # %% ../../nbs/appendix/mom/08a_learner.ipynb #b3ac012b
 import math
@@ -92,6 +92,19 @@ def as_matrix(rows: Rows) -> Array:
     )
     return np.ascontiguousarray(dense(rows))
 
+
+def linear_products(rows: Rows, coef: Array) -> Iterator[Array]:
+    """Yield `rows @ coef.T`, for a batch of rows at a time."""
+    n_outputs = math.prod(coef.shape[:-1])
+    for part in batches(rows.shape[0], KERNEL_COPIES * n_outputs):
+        yield rows[part] @ coef.T
+
+
+def kernel_products(rows: Rows, kernel: Kernel, basis: Rows, dual_coef: Array) -> Iterator[Array]:
+    """Yield the kernel expansion on `basis`, for a batch of rows at a time."""
+    for part in batches(rows.shape[0], KERNEL_COPIES * max(dual_coef.shape)):
+        yield kernel(rows[part], basis) @ dual_coef
+
 # %% ../../nbs/appendix/mom/08a_learner.ipynb #436ac4f3
 class MoMEstimator(BaseEstimator):
     """What the median-of-means estimators share. Subclasses declare the parameters."""
@@ -113,24 +126,6 @@ class MoMEstimator(BaseEstimator):
         tags.input_tags.sparse = tags.target_tags.required = True
         tags.input_tags.pairwise = isinstance(self.kernel, str) and self.kernel == "precomputed"
         return tags
-
-    def _settings(self) -> Settings:
-        """Return the checked options. A kernel with no penalty would interpolate, so 0 is None."""
-        alpha = None if self.alpha is None else check_number("alpha", self.alpha, at_least=0)
-        if self.kernel is None and self.landmarks is not None:
-            raise ValueError('landmarks approximate a kernel; set kernel="rbf", say, or drop them.')
-        return Settings(
-            n_blocks=self.n_blocks,
-            alpha=alpha if self.kernel is None else alpha or None,
-            tol=check_number("tol", self.tol, at_least=0),
-            max_iter=check_count("max_iter", self.max_iter),
-            random_state=self.random_state,
-            verbose=self.verbose,
-            pairwise=self._pairwise,
-            centred=check_choice("fit_intercept", self.fit_intercept, (True, False)),
-            has_kernel=self.kernel is not None,
-            curvature=self._curvature,
-        )
 
     def _input_kernel(self) -> Kernel:
         return as_input_kernel("linear" if self.kernel is None else self.kernel)
@@ -170,14 +165,31 @@ class MoMEstimator(BaseEstimator):
     def _products(self, rows: Rows, name: str = "coef_") -> Iterator[Array]:
         """Yield batches of rows times the fitted matrix of this name, or their kernel expansion."""
         if hasattr(self, name):
-            coef = getattr(self, name)
-            for part in batches(rows.shape[0], KERNEL_COPIES * math.prod(coef.shape[:-1])):
-                yield rows[part] @ coef.T
-            return
-        kernel = as_input_kernel(self.kernel_)
-        for part in batches(rows.shape[0], KERNEL_COPIES * max(self.dual_coef_.shape)):
-            yield kernel(rows[part], self.X_fit_) @ self.dual_coef_
+            return linear_products(rows, getattr(self, name))
+        return kernel_products(rows, as_input_kernel(self.kernel_), self.X_fit_, self.dual_coef_)
 
     def _times(self, X: Any, name: str = "coef_") -> Array:
         """Return those products for all the rows of X."""
         return np.concatenate(list(self._products(self._new_rows(X, name), name)))
+
+# %% ../../nbs/appendix/mom/08a_learner.ipynb #2a9710ee
+def read_settings(model: MoMEstimator) -> Settings:
+    """Return the checked options. A kernel with no penalty would interpolate, so 0 is None."""
+    has_kernel = model.kernel is not None
+    alpha = None if model.alpha is None else check_number("alpha", model.alpha, at_least=0)
+    if has_kernel and alpha == 0:
+        alpha = None
+    if not has_kernel and model.landmarks is not None:
+        raise ValueError('landmarks approximate a kernel; set kernel="rbf", say, or drop them.')
+    return Settings(
+        n_blocks=model.n_blocks,
+        alpha=alpha,
+        tol=check_number("tol", model.tol, at_least=0),
+        max_iter=check_count("max_iter", model.max_iter),
+        random_state=model.random_state,
+        verbose=model.verbose,
+        pairwise=model._pairwise,
+        centred=check_choice("fit_intercept", model.fit_intercept, (True, False)),
+        has_kernel=has_kernel,
+        curvature=model._curvature,
+    )

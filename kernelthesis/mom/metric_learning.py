@@ -18,7 +18,7 @@ from .._core.checks import check_count
 from .._core.memory import check_floats
 from ..model.estimator import estimator
 from .block_count import Problem, learn
-from .learner import MoMEstimator, as_matrix, encode_classes
+from .learner import MoMEstimator, as_matrix, encode_classes, read_settings
 from .whitening import Frame
 from ..solution import Array, Indices
 
@@ -95,6 +95,14 @@ def _count_components(asked: int | None, n: int, d: int) -> int:
         raise ValueError(f"n_components={size} exceeds n_features={d}; use at most {d}.")
     check_floats(2 * size * d, f"Holding {size:,} components", "Lower n_components")
     return size
+
+
+def _leading_components(M: Array, basis: Array, size: int) -> Array:
+    """Return the first rows of the map L on the given features, from the whitened metric M."""
+    values, vectors = np.linalg.eigh(M)  # the largest comes last
+    root = vectors * np.sqrt(np.maximum(values, 0))
+    L = (basis @ root).T[::-1][:size]
+    return np.pad(L, ((0, size - len(L)), (0, 0)))  # L is short if there were fewer rows
 
 # %% ../../nbs/3_median_of_means/20_metric_learning.ipynb #54629b2d
 @estimator
@@ -183,7 +191,7 @@ class MoMMetricLearner(ClassNamePrefixFeaturesOutMixin, TransformerMixin, MoMEst
 
     def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
         """Fit to `X`, of shape (n, n_features), and the class labels `y`, of shape (n,)."""
-        settings = self._settings()
+        settings = read_settings(self)
         _, labels, sizes = encode_classes(y, type(self).__name__)
         matrix = as_matrix(self._training_rows(X, labels))
         size = _count_components(self.n_components, *matrix.shape)
@@ -192,12 +200,8 @@ class MoMMetricLearner(ClassNamePrefixFeaturesOutMixin, TransformerMixin, MoMEst
             raise ValueError("Every label in y is different; give some class at least two rows.")
         most = most_pair_blocks(sizes, min(same, 1 - same))
         learnt = learn(matrix, partial(PairHinge, labels=labels), most, settings)
-
-        values, vectors = np.linalg.eigh(learnt.u)  # the largest comes last
-        root = vectors * np.sqrt(np.maximum(values, 0))
-        L = (learnt.problem.frame.basis @ root).T[::-1][:size]
         self._store(learnt)
-        self.components_ = np.pad(L, ((0, size - len(L)), (0, 0)))  # short if n < n_components
+        self.components_ = _leading_components(learnt.u, learnt.problem.frame.basis, size)
         self._n_features_out = size
         return self
 

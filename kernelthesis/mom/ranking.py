@@ -18,7 +18,7 @@ from .._core.checks import check_weights
 from ..model.estimator import estimator
 from ..model.inputs import check_lengths
 from .block_count import Problem, learn
-from .learner import MoMEstimator, as_matrix, read_grades
+from .learner import MoMEstimator, as_matrix, read_grades, read_settings
 from .metric_learning import most_pair_blocks, tied_share
 from .whitening import Frame, Mask, typical_size
 from ..solution import Array, Indices
@@ -176,7 +176,7 @@ class MoMRanker(MoMEstimator):
 
     def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
         """Fit to `X`, of shape (n, n_features), and `y`, of shape (n,), where larger is better."""
-        settings = self._settings()
+        settings = read_settings(self)
         targets = read_grades(y, type(self).__name__)
         matrix = as_matrix(self._training_rows(X, targets))
         _, ranks, sizes = np.unique(targets, return_inverse=True, return_counts=True)

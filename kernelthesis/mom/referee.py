@@ -4,7 +4,8 @@
 
 # %% auto #0
 __all__ = ['ONE_SCORE', 'Values', 'REFEREES', 'Referee', 'choose_referee', 'take_rows', 'count_rows', 'Candidate', 'make_splits',
-           'Fold', 'held_out_folds']
+           'Fold', 'held_out_folds', 'check_entries', 'with_shared_tags', 'winners_score', 'router_of',
+           'routed_candidates']
 
 # %% ../../nbs/appendix/mom/05a_referee.ipynb #5ade53e8
 from collections.abc import Callable, Mapping, Sequence
@@ -15,15 +16,17 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
+from sklearn import get_config
 from sklearn.base import BaseEstimator, clone
 from sklearn.model_selection import GroupKFold, check_cv
-from sklearn.utils import _safe_indexing, check_consistent_length, get_tags, indexable
+from sklearn.utils import Tags, _safe_indexing, check_consistent_length, get_tags, indexable
+from sklearn.utils.metadata_routing import MetadataRouter, MethodMapping, process_routing
 from sklearn.utils.parallel import Parallel, delayed
 
-from .._core.checks import check_choice
-from .._core.rows import dense
-from ..data.containers import collected, column_names
-from ..model.inputs import check_targets
+from .._core.checks import check_choice, refuse_dask
+from .._core.rows import dense, unmasked
+from ..data.containers import check_paired, collected, column_names
+from ..model.inputs import check_targets, in_training_order
 from .learner import label_values, read_grades, read_target_labels
 from ..selection.split import read_groups
 from ..solution import Array, Indices, progress
@@ -264,3 +267,70 @@ def held_out_folds(
         Fold(judged[test], [by_fold[k] for by_fold in outputs])
         for k, (_, test) in enumerate(splits)
     ]
+
+# %% ../../nbs/appendix/mom/05a_referee.ipynb #2e9d86db
+def check_entries(estimators: object, X: Any, y: Any) -> None:
+    """Refuse a list that holds no candidates, and data that cannot be cut into folds."""
+    refuse_dask("TournamentSearch", X, y)
+    models = estimators if isinstance(estimators, list | tuple) else []
+    if not models or not all(hasattr(model, "fit") for model in models):
+        raise ValueError(
+            f"estimators must be a list of at least one estimator; got {estimators!r}."
+        )
+    if y is None:
+        raise ValueError("TournamentSearch requires y to be passed, but the target y is None.")
+    unmasked(X, "X")  # a candidate might read the values under a mask
+    unmasked(y, "y")
+
+
+def with_shared_tags(tags: Tags, estimators: Sequence[BaseEstimator]) -> Tags:
+    """Return `tags`, with the type and the abilities that all the candidates have."""
+    theirs = [get_tags(model) for model in estimators]
+    for name in ("estimator_type", "classifier_tags", "regressor_tags", "transformer_tags"):
+        if theirs and all(getattr(other, name) for other in theirs):
+            setattr(tags, name, getattr(theirs[0], name))
+    for name in ("pairwise", "sparse", "allow_nan"):
+        setattr(tags.input_tags, name, all(getattr(other.input_tags, name) for other in theirs))
+    tags.target_tags.multi_output = all(other.target_tags.multi_output for other in theirs)
+    tags.target_tags.required = True
+    return tags
+
+
+def winners_score(
+    winner: BaseEstimator, X: Any, y: Any, sample_weight: Any, trained_names: list[Any] | None
+) -> float:
+    """Return the winner's own score, with the columns of `y` in the order that it learnt."""
+    check_paired(X=X, y=y, sample_weight=sample_weight)
+    for name, data in [("X", X), ("y", y), ("sample_weight", sample_weight)]:
+        unmasked(data, name)
+    names = column_names(y)
+    if names and trained_names and names != trained_names:
+        y = in_training_order(check_targets(y, "score"), names, trained_names)
+    weights = {} if sample_weight is None else {"sample_weight": sample_weight}
+    return float(winner.score(X, y, **weights))
+
+# %% ../../nbs/appendix/mom/05a_referee.ipynb #536a9498
+def router_of(search: BaseEstimator) -> MetadataRouter:
+    """Return the router from the search's `fit` to that of each of its `estimators`."""
+    router = MetadataRouter(owner=type(search).__name__).add_self_request(search)
+    for k, model in enumerate(search.estimators):
+        mapping = MethodMapping().add(caller="fit", callee="fit")
+        router.add(method_mapping=mapping, **{f"candidate_{k}": model})
+    return router
+
+
+def routed_candidates(
+    search: BaseEstimator, groups: Any, params: dict[str, Any]
+) -> list[Candidate]:
+    """Return each of the search's `estimators` with the metadata that it requested."""
+    if get_config()["enable_metadata_routing"]:
+        metadata = params if groups is None else params | {"groups": groups}
+        routed = process_routing(search, "fit", **metadata)
+        models = enumerate(search.estimators)
+        return [Candidate(model, routed[f"candidate_{k}"]["fit"]) for k, model in models]
+    if params:
+        raise ValueError(
+            f"fit got {', '.join(sorted(params))}, which only metadata routing can hand to the "
+            "candidates. Call sklearn.set_config(enable_metadata_routing=True)."
+        )
+    return [Candidate(model, {}) for model in search.estimators]

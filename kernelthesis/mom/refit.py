@@ -4,10 +4,10 @@
 
 # %% auto #0
 __all__ = ['HEAT_ROWS', 'FINAL_ROWS', 'LEAST_ROWS_PER_COEFFICIENT', 'STARTS_BOUNDS', 'HEAT_OPERATIONS', 'STARTS_PER_FINALIST',
-           'FINAL_ROW_STEPS', 'ROUGH', 'FINE', 'REJECTED', 'LOOSE', 'TRIES_PER_COEFFICIENT', 'FAR', 'FEWEST_BAD_ROWS',
-           'LEAST_BAD_SHARE', 'MOST_SCALE_GROWTH', 'DISTRUST', 'FINISH_OPERATIONS', 'FINISH_STEPS_BOUNDS', 'NARROWEST',
-           'FINEST', 'elemental_starts', 'trimmed_starts', 'search', 'adopt_groups', 'Refit', 'remoteness',
-           'disagreement', 'mm_estimate']
+           'FINAL_ROW_STEPS', 'ROUGH', 'FINE', 'REJECTED', 'LOOSE', 'TRIES_PER_COEFFICIENT', 'CENTRING_PASSES', 'FAR',
+           'FEWEST_BAD_ROWS', 'LEAST_BAD_SHARE', 'MOST_SCALE_GROWTH', 'DISTRUST', 'FINISH_OPERATIONS',
+           'FINISH_STEPS_BOUNDS', 'NARROWEST', 'FINEST', 'elemental_starts', 'trimmed_starts', 'search', 'adopt_groups',
+           'Refit', 'remoteness', 'disagreement', 'mm_estimate']
 
 # %% ../../nbs/appendix/mom/13_refit.ipynb #f96531ee
 from dataclasses import dataclass, replace
@@ -134,12 +134,15 @@ class Refit:
     penalty_factor: float = 1.0
 
 
+CENTRING_PASSES = 3  # from all the sampled rows, then twice from the nearest half
+
+
 def remoteness(views: list[Array], few: Indices) -> Array:
     """Return each row's distance in median distances, in the view where that is largest."""
     found = []
     for rows in views:
         central = few
-        for _ in range(3):  # from all of `few`, then twice from the nearest half
+        for _ in range(CENTRING_PASSES):
             units = standardise(rows[central])
             sizes = np.linalg.norm(in_units(rows[few], units.centre, units.scale), axis=1)
             central = few[sizes <= np.median(sizes)]

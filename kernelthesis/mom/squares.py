@@ -47,6 +47,7 @@ class LeastSquares(LinearProblem):
 
     def gradient(self, u: Array, blocks: Indices) -> Array:
         rows = blocks.ravel()
-        Z, Y = self.Z.take(rows, axis=0), self.Y.take(rows, axis=0)
+        Z = self.Z.take(rows, axis=0)
+        Y = self.Y.take(rows, axis=0)
         forces = self.frame.weights.take(rows)[:, None] * (Z @ u - Y)
         return Z.T @ forces / len(rows) + self.ridge * u

@@ -4,7 +4,7 @@
 
 # %% auto #0
 __all__ = ['USUAL_QUANTILE', 'OUTLYING', 'BLOCKS_PER_OUTLIER', 'play_matches', 'pick_winner', 'count_outliers', 'Rounds',
-           'pointwise_rounds', 'pairwise_rounds', 'TournamentSearch']
+           'pointwise_rounds', 'pairwise_rounds', 'Standings', 'standings_after', 'TournamentSearch']
 
 # %% ../../nbs/3_median_of_means/18_tournament.ipynb #779ada82
 from collections.abc import Callable, Sequence
@@ -13,28 +13,30 @@ from functools import partial
 from typing import Any, ClassVar, Self
 
 import numpy as np
-from sklearn import get_config
 from sklearn.base import BaseEstimator, is_classifier
-from sklearn.utils import Tags, get_tags
-from sklearn.utils.metadata_routing import MetadataRouter, MethodMapping, process_routing
+from sklearn.utils import Tags
+from sklearn.utils.metadata_routing import MetadataRouter
 
-from .._core.checks import check_count, check_number, refuse_dask
-from .._core.rows import unmasked
+from .._core.checks import check_count, check_number
 from .._core.wrapper import Wrapper, if_inner_has
-from ..data.containers import check_paired, collected
+from ..data.containers import collected
 from ..model.estimator import estimator
-from ..model.inputs import check_targets, column_names, in_training_order
+from ..model.inputs import column_names
 from .blocks import partition
 from .pairs import pair_means
 from .plan import default_n_blocks
 from kernelthesis.mom.referee import (
-    Candidate,
     Fold,
     Referee,
     Values,
+    check_entries,
     choose_referee,
     held_out_folds,
     make_splits,
+    routed_candidates,
+    router_of,
+    winners_score,
+    with_shared_tags,
 )
 from .whitening import Mask
 from ..solution import Array, Indices
@@ -143,6 +145,26 @@ def pairwise_rounds(
             distances.append(np.stack([pair_means(gap, blocks) for gap in gaps], axis=1))
     return Rounds(np.concatenate(risks), np.concatenate(distances) if measure else None)
 
+# %% ../../nbs/3_median_of_means/18_tournament.ipynb #8746b367
+@dataclass(frozen=True)
+class Standings:
+    """The result of each match, which of them counted, and who came first."""
+
+    matches: Array
+    played: Mask
+    winner: int
+    champions: Indices
+
+
+def standings_after(rounds: Rounds, threshold: float | None) -> Standings:
+    """Return the standings, with the matches at a distance (4) of at most `threshold` cancelled."""
+    matches = play_matches(rounds.risks)
+    played = ~np.eye(len(matches), dtype=bool)
+    if rounds.distances is not None and threshold is not None:
+        played &= np.median(rounds.distances, axis=0) > threshold
+    winner, champions = pick_winner(matches, played, rounds.risks.mean(axis=0))
+    return Standings(matches, played, winner, champions)
+
 # %% ../../nbs/3_median_of_means/18_tournament.ipynb #ef853815
 @estimator
 class TournamentSearch(Wrapper):
@@ -245,70 +267,37 @@ class TournamentSearch(Wrapper):
         `groups` goes to the splitter. With metadata routing on, it and any `params` also go to
         the candidates that request them. The matches themselves are not weighted.
         """
-        self._check(X, y)
-        X = collected(X)
-        referee = choose_referee(
-            self.loss, self.pairwise, self.response_method, is_classifier(self)
-        )
-        targets = referee.read_targets(y)
-        candidates = self._routed(params if groups is None else params | {"groups": groups})
-        rng = np.random.default_rng(self.random_state)
-        splits = make_splits(self.cv, X, targets, groups, is_classifier(self), rng)
-        folds = held_out_folds(candidates, X, y, targets, splits, referee, self.verbose)
-
-        play = pairwise_rounds if referee.pairwise else pointwise_rounds
-        rounds = play(referee, folds, self.n_blocks, self.threshold is not None, rng)
-        self.block_risks_ = rounds.risks
-        self.n_blocks_ = len(rounds.risks)
-        self.matches_ = play_matches(rounds.risks)
-        self.played_ = ~np.eye(len(candidates), dtype=bool)
-        if rounds.distances is not None and self.threshold is not None:
-            self.played_ &= np.median(rounds.distances, axis=0) > self.threshold
-        mean_risks = rounds.risks.mean(axis=0)
-        self.best_index_, self.champions_ = pick_winner(self.matches_, self.played_, mean_risks)
-
-        self.best_estimator_ = candidates[self.best_index_].fitted(X, y)
-        self._output_names = column_names(y)
-        return self
-
-    def _check(self, X: Any, y: Any) -> None:
-        """Check what the candidates will not. `X` is theirs to judge, as it may hold anything."""
-        refuse_dask("TournamentSearch", X, y)
-        models = self.estimators if isinstance(self.estimators, list | tuple) else []
-        if not models or not all(hasattr(model, "fit") for model in models):
-            raise ValueError(
-                f"estimators must be a list of at least one estimator; got {self.estimators!r}."
-            )
+        check_entries(self.estimators, X, y)
         if self.n_blocks is not None:
             check_count("n_blocks", self.n_blocks)
         if self.threshold is not None:
             check_number("threshold", self.threshold, at_least=0)
-        if y is None:
-            raise ValueError("TournamentSearch requires y to be passed, but the target y is None.")
-        unmasked(X, "X")  # a candidate might read the values under a mask
-        unmasked(y, "y")
+        X = collected(X)
+        classifies = is_classifier(self)
+        referee = choose_referee(self.loss, self.pairwise, self.response_method, classifies)
+        targets = referee.read_targets(y)
+        candidates = routed_candidates(self, groups, params)
 
-    def _routed(self, metadata: dict[str, Any]) -> list[Candidate]:
-        """Return each candidate with the metadata that it requested."""
-        if get_config()["enable_metadata_routing"]:
-            routed = process_routing(self, "fit", **metadata)
-            models = enumerate(self.estimators)
-            return [Candidate(model, routed[f"candidate_{k}"]["fit"]) for k, model in models]
-        unroutable = sorted(metadata.keys() - {"groups"})
-        if unroutable:
-            raise ValueError(
-                f"fit got {', '.join(unroutable)}, which only metadata routing can hand to the "
-                "candidates. Call sklearn.set_config(enable_metadata_routing=True)."
-            )
-        return [Candidate(model, {}) for model in self.estimators]
+        rng = np.random.default_rng(self.random_state)
+        splits = make_splits(self.cv, X, targets, groups, classifies, rng)
+        folds = held_out_folds(candidates, X, y, targets, splits, referee, self.verbose)
+        play = pairwise_rounds if referee.pairwise else pointwise_rounds
+        rounds = play(referee, folds, self.n_blocks, self.threshold is not None, rng)
+        standings = standings_after(rounds, self.threshold)
+
+        self.block_risks_ = rounds.risks
+        self.n_blocks_ = len(rounds.risks)
+        self.matches_ = standings.matches
+        self.played_ = standings.played
+        self.champions_ = standings.champions
+        self.best_index_ = standings.winner
+        self.best_estimator_ = candidates[standings.winner].fitted(X, y)
+        self._output_names = column_names(y)
+        return self
 
     def get_metadata_routing(self) -> MetadataRouter:
         """Return the router, which hands the metadata of `fit` to the candidates' own."""
-        router = MetadataRouter(owner=type(self).__name__).add_self_request(self)
-        for k, model in enumerate(self.estimators):
-            mapping = MethodMapping().add(caller="fit", callee="fit")
-            router.add(method_mapping=mapping, **{f"candidate_{k}": model})
-        return router
+        return router_of(self)
 
     def _candidates(self) -> Sequence[BaseEstimator]:
         return self.estimators
@@ -321,25 +310,8 @@ class TournamentSearch(Wrapper):
     @if_inner_has("score")
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """Return the winner's own score, which is not robust."""
-        winner = self._inner()
-        check_paired(X=X, y=y, sample_weight=sample_weight)
-        for name, data in [("X", X), ("y", y), ("sample_weight", sample_weight)]:
-            unmasked(data, name)
-        names = column_names(y)
-        trained = getattr(self, "_output_names", None)
-        if names and trained and names != trained:
-            y = in_training_order(check_targets(y, "score"), names, trained)
-        weights = {} if sample_weight is None else {"sample_weight": sample_weight}
-        return float(winner.score(X, y, **weights))
+        trained_names = getattr(self, "_output_names", None)
+        return winners_score(self._inner(), X, y, sample_weight, trained_names)
 
     def __sklearn_tags__(self) -> Tags:
-        tags = super().__sklearn_tags__()
-        theirs = [get_tags(model) for model in self.estimators]
-        for name in ("estimator_type", "classifier_tags", "regressor_tags", "transformer_tags"):
-            if theirs and all(getattr(other, name) for other in theirs):
-                setattr(tags, name, getattr(theirs[0], name))
-        for name in ("pairwise", "sparse", "allow_nan"):
-            setattr(tags.input_tags, name, all(getattr(t.input_tags, name) for t in theirs))
-        tags.target_tags.multi_output = all(t.target_tags.multi_output for t in theirs)
-        tags.target_tags.required = True
-        return tags
+        return with_shared_tags(super().__sklearn_tags__(), self.estimators)
