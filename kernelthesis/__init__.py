@@ -34,7 +34,7 @@ from .tables.classifier import AutoKernelClassifier
 from .tables.detector import KernelOutlierDetector
 from .tables.regressor import AutoKernelRegressor
 
-__version__ = "0.3.0.dev0"
+__version__ = "0.3.0"
 
 __all__ = [
     "IOKR",

@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose
 from scipy import sparse
 from sklearn.model_selection import GroupKFold, cross_val_score
 
-from kernelthesis import AutoKernelRegressor
+from kernelthesis import AutoKernelRegressor, OVKRegressorCV
 from kernelthesis.kernels import Spectrum
 
 
@@ -112,6 +112,33 @@ def test_intervals_hold_for_new_subjects():
         model = AutoKernelRegressor().fit(X, y, groups=subject)
         found.append(coverage(model, *subjects(rng, 200)[:2]))
     assert 0.86 <= np.mean(found) <= 0.95
+
+
+@pytest.mark.parametrize("estimator", [AutoKernelRegressor, OVKRegressorCV])
+def test_intervals_hold_when_the_subjects_are_few(estimator):
+    found = []
+    for rng in map(np.random.default_rng, range(8)):
+        X, y, subject = subjects(rng, 10)
+        model = estimator().fit(X, y, groups=subject)
+        found.append(coverage(model, *subjects(rng, 200)[:2]))
+    assert np.mean(found) >= 0.86
+
+
+def test_a_step_that_acts_within_one_level_is_found():
+    def draw(rng, n):
+        X = rng.uniform(size=(n, 6))
+        level = rng.choice(["a", "b", "c"], n)
+        step = 2 * (level == "a") * (X[:, 5] > 1 / 2)
+        smooth = 10 * np.sin(np.pi * X[:, 0] * X[:, 1]) + 10 * X[:, 2]
+        return pd.DataFrame(X).add_prefix("x").assign(level=level), smooth + step
+
+    rng = np.random.default_rng(0)
+    X, truth = draw(rng, 2500)
+    model = AutoKernelRegressor().fit(X, truth + rng.normal(size=2500))
+    X, truth = draw(rng, 2000)
+    # A model without the step would be off by 1 on every row of that level.
+    error = (model.predict(X) - truth)[X["level"] == "a"]
+    assert np.sqrt(np.mean(error**2)) < 0.55
 
 
 def test_groups_are_routed_and_work_by_blocks():

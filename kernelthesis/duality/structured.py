@@ -13,12 +13,11 @@ from typing import Any, Self
 
 import numpy as np
 from scipy import sparse
-from sklearn import get_config
 from sklearn.base import BaseEstimator
 
 from .._core.batches import ComputedRows
 from .._core.checks import check_choice, check_count, check_weights, refuse_dask
-from .._core.memory import check_memory
+from .._core.memory import check_memory, working_floats
 from .._core.rows import Rows, dense
 from .rank import Subspace, fitted_subspace, reduced_batches
 from ..features.decoding import Decoder, DecodingMixin
@@ -170,7 +169,7 @@ def fit_structured(
 ) -> dict[str, object]:
     """Fit the regression to the coordinates, and return the attributes of `IOKR` by name."""
     n, width = outputs.V.shape
-    small = COPIES_OF_V * 8 * n * width <= get_config()["working_memory"] * 2**20
+    small = COPIES_OF_V * n * width <= working_floats()
     V = outputs.V[:] if small or settings.landmarks is None else outputs.V
     fitted = fit_expansion(X, V, weights, replace(settings, spread=outputs.spread))
     found = fitted.attributes(settings.operator) | outputs.attributes()

@@ -14,7 +14,6 @@ from typing import NamedTuple, Self
 
 import numpy as np
 from scipy import sparse
-from sklearn import get_config
 
 from .._core.batches import on_threads
 from kernelthesis._core.linalg import (
@@ -24,6 +23,7 @@ from kernelthesis._core.linalg import (
     slices,
     triangular_solve,
 )
+from .._core.memory import working_floats
 from .._core.rows import Rows
 from ..features.maps import feature_map
 from ..kernels import Kernel
@@ -180,7 +180,8 @@ class BlockGram:
         """Return the precision matrix for alpha / s = shift, having solved C β = B."""
         block_size = max(map(len, self.blocks))
         width = len(self.landmarks) + min(self.Z.shape[1], block_size)
-        keep = 16 * len(B) * (block_size + width) <= get_config()["working_memory"] * 2**20
+        # A factored block holds two matrices of its own size, and two as wide as the features.
+        keep = 2 * len(B) * (block_size + width) <= working_floats()
         kept: dict[int, FactoredBlock] = {}
 
         def factor(number: int) -> tuple[Block, FactoredBlock]:

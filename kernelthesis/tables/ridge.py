@@ -14,11 +14,10 @@ from typing import NamedTuple, Self, cast
 
 import numpy as np
 from scipy import sparse
-from sklearn import get_config
 
 from .._core.batches import on_threads
 from .._core.linalg import EPS, inner, matmul, slices
-from .._core.memory import check_floats, check_memory
+from .._core.memory import check_floats, check_memory, working_floats
 from ..kernels.encoding import EncodedTable
 from ..kernels.frequent import FrequentFeatures
 from ..kernels.table import TableKernel
@@ -140,7 +139,7 @@ class RidgeFunction:
     def predict(self, X: EncodedTable, n_jobs: int | None = None) -> Array:
         kernel = self.partition.kernel
         width = len(self.landmarks) + max(map(len, self.partition.blocks))
-        room = get_config()["working_memory"] * 2**20 / (8 * FLOATS_FOR_EACH_PAIR * width)
+        room = working_floats() / (FLOATS_FOR_EACH_PAIR * width)
         size = int(np.clip(room, 1, ROWS_AT_ONCE))
         tasks = [
             (block, rows[part])
