@@ -1229,6 +1229,8 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                                                                       'kernelthesis/data/spelling.py'),
                                             'kernelthesis.data.spelling._month_numbers': ( 'appendix/data/spelling.html#_month_numbers',
                                                                                            'kernelthesis/data/spelling.py'),
+                                            'kernelthesis.data.spelling._multiple': ( 'appendix/data/spelling.html#_multiple',
+                                                                                      'kernelthesis/data/spelling.py'),
                                             'kernelthesis.data.spelling._read_spelt_date': ( 'appendix/data/spelling.html#_read_spelt_date',
                                                                                              'kernelthesis/data/spelling.py'),
                                             'kernelthesis.data.spelling._sign_and_unit': ( 'appendix/data/spelling.html#_sign_and_unit',

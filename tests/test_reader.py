@@ -78,6 +78,11 @@ def test_amounts_as_each_locale_writes_them(locale):
         (["12%", "7.5 %", "-1%"], [0.12, 0.075, -0.01]),
         (["1.5E+03", " 2 ", "'3", ".5", "4-", "+6", "7."], [1500, 2, 3, 0.5, -4, 6, 7]),
         (["1,5E+03", "2"], [1500, 2]),
+        (["2,142E+03", "-1,005E-01"], [2142, -0.1005]),
+        (["1.2K", "850", "3.4M", "7k"], [1200, 850, 3.4e6, 7000]),
+        (["$1.2k", "($3 million)", "$2B", "$40"], [1200, -3e6, 2e9, 40]),
+        (["1,2 M€", "300 k€"], [1.2e6, 3e5]),
+        (["300 K", "273.15 K"], [300, 273.15]),
         (["12,500", "987", "1,234"], [12500, 987, 1234]),
         (["12.500", "987", "1.234"], [12500, 987, 1234]),
         (["1.234", "2.500"], [1.234, 2.5]),
@@ -96,6 +101,11 @@ def test_amounts_as_each_locale_writes_them(locale):
 )
 def test_spellings_of_numbers(text, values):
     assert_allclose(column(text).values, values, rtol=1e-15)
+
+
+@pytest.mark.parametrize("text", [["0.5M", "10mM", "5mM"], ["12B", "14K", "3A", "7C"]])
+def test_a_letter_among_other_units_or_labels_is_no_multiple(text):
+    assert set(column(text * 5).levels) == set(text)
 
 
 @pytest.mark.parametrize("cell", ["12o0", "<0.01", "1,23,4", "2023-01-28"])

@@ -4,10 +4,10 @@
 
 # %% auto #0
 __all__ = ['UNREADABLE', 'LONGEST_SPELLING', 'NO_VALUE', 'SPREADSHEET_ERROR', 'AMOUNT', 'CODE', 'MEASURE', 'ACCOUNTING_ZERO',
-           'TRUTH', 'INFINITY', 'LOCAL_CURRENCIES', 'LOCALES', 'LONG_RUN', 'EPOCH', 'NO_YEAR', 'FIRST_SHORT_YEAR',
-           'REMEMBERED', 'LANGUAGES', 'WORD', 'LIKE_A_DATE', 'NUMERIC_DATE', 'REWRITTEN', 'QUARTER', 'CLOCK',
-           'DURATION', 'Reading', 'means_no_value', 'is_currency', 'read_number', 'local_seconds', 'read_date',
-           'seconds_since_midnight', 'read_clock', 'read_duration']
+           'TRUTH', 'INFINITY', 'LOCAL_CURRENCIES', 'LOCALES', 'LONG_RUN', 'POWERS_OF_TEN', 'SURE_MULTIPLE', 'COUNT',
+           'FIRST_WORD', 'EPOCH', 'NO_YEAR', 'FIRST_SHORT_YEAR', 'REMEMBERED', 'LANGUAGES', 'WORD', 'LIKE_A_DATE',
+           'NUMERIC_DATE', 'REWRITTEN', 'QUARTER', 'CLOCK', 'DURATION', 'Reading', 'means_no_value', 'is_currency',
+           'read_number', 'local_seconds', 'read_date', 'seconds_since_midnight', 'read_clock', 'read_duration']
 
 # %% ../../nbs/appendix/data/04_spelling.ipynb #9389b2a5
 import re
@@ -117,6 +117,32 @@ def _sign_and_unit(before: str, after: str) -> tuple[float, str]:
     is_measure = MEASURE.fullmatch(after) and after.strip() == unit
     return (sign, unit) if not unit or is_measure or is_currency(unit) else (nan, "")
 
+# %% ../../nbs/appendix/data/04_spelling.ipynb #667c7d41
+POWERS_OF_TEN = {
+    "k": 3,
+    "thousand": 3,
+    "m": 6,
+    "mn": 6,
+    "million": 6,
+    "b": 9,
+    "bn": 9,
+    "billion": 9,
+}
+SURE_MULTIPLE = re.compile(r"[kKM]| ?(bn|thousand|million|billion)")
+COUNT = "plain numbers"  # the unit of "1.2M", so that it cannot pass for a measure beside "5mM"
+FIRST_WORD = re.compile(r"( ?[A-Za-z]*)(.*)", re.DOTALL)
+
+
+@lru_cache(maxsize=1024)
+def _multiple(before: str, after: str) -> tuple[str, str]:
+    """Return the exponent that the word after the digits stands for, if any, and what is left."""
+    word, rest = FIRST_WORD.findall(after)[0]
+    power = POWERS_OF_TEN.get(word.strip().lower())
+    is_money = is_currency((before + rest).strip("()-+ "))
+    if power and (is_money or SURE_MULTIPLE.fullmatch(word)):
+        return f"e{power}", rest
+    return "", after
+
 # %% ../../nbs/appendix/data/04_spelling.ipynb #e4cfa974
 def read_number(text: str) -> Reading:
     """Return an amount as it reads with a decimal point, and with a decimal comma."""
@@ -131,9 +157,15 @@ def read_number(text: str) -> Reading:
     before, digits, exponent, after = parts.groups("")
     if CODE.fullmatch(text):
         return UNREADABLE
+    is_scientific = bool(exponent)
+    if not is_scientific:
+        exponent, after = _multiple(before, after)
     divisor, unit = _sign_and_unit(before, after)
+    if exponent and not is_scientific:
+        unit = unit or COUNT
     shape = LONG_RUN.sub("1111", digits.translate(_SHAPE))
-    if digits.startswith("0"):  # "0,123" cannot be 123
+    # The first separator of "0,123", or of "2,142E+03", cannot be one that groups thousands.
+    if digits.startswith("0") or is_scientific:
         shape = "0" + shape[1:]
     digits = digits.replace(" ", "").replace("'", "") + exponent
     with_point = float(digits.replace(",", "")) if _is_legal(shape, ".") else nan
