@@ -86,10 +86,11 @@ def long_tables(*, quick: bool = False) -> Iterator[Measurement]:
     yield Measurement(f"{work}: growth", costs[1] / costs[0], f"fits of {sizes[0]:,} rows")
 
 
-def two_threads(n: int) -> Measurement:
+def two_threads(n: int, repeats: int) -> Measurement:
     X, y = mixed_rows(n, seed=0)
     with threadpool_limits(1):
-        one, two = (seconds(partial(AutoKernelRegressor(n_jobs=k).fit, X, y), 1) for k in (1, 2))
+        one = seconds(partial(AutoKernelRegressor(n_jobs=1).fit, X, y), repeats)
+        two = seconds(partial(AutoKernelRegressor(n_jobs=2).fit, X, y), repeats)
     return Measurement(f"automatic, {n:,} mixed rows: two threads", one / two, "× as fast as one")
 
 # %% ../../nbs/appendix/benchmarks/25_tables.ipynb #84f6c40e
@@ -99,4 +100,4 @@ def tables(*, quick: bool = False) -> Iterator[Measurement]:
         yield from five_quantiles(60, repeats=1)
         return
     yield from five_quantiles(1500, repeats=3)
-    yield two_threads(100_000)
+    yield two_threads(100_000, repeats=3)

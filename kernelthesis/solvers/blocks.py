@@ -137,7 +137,10 @@ def solve_shared(terms: Iterator[BlockTerms], n_features: int, n_columns: int) -
     A = np.eye(n_features)
     moments = np.zeros((n_features, n_columns))
     for columns, normal, own_moments in terms:
-        A[np.ix_(columns, columns)] += normal
+        # Whole rows first: indexing both axes at once is slow, and keeps the other threads waiting.
+        band = A[columns]
+        band[:, columns] += normal
+        A[columns] = band
         moments[columns] += own_moments
     covariance = cholesky_inverse(shifted_cholesky(A, 0.0))
     return SharedSolution(covariance, covariance @ moments)
@@ -159,7 +162,8 @@ def second_pass(block: Block, factored: FactoredBlock, shared: SharedSolution) -
     remainder = block.B - factored.F @ shared.w[columns]
     beta = W.T @ (W @ remainder)
     G = lower_product(W, factored.whitened, transpose=True)
-    diagonal = row_dots(W.T, W.T) - row_dots(G @ shared.covariance[np.ix_(columns, columns)], G)
+    covariance = shared.covariance.take(columns, axis=0).take(columns, axis=1)
+    diagonal = row_dots(W.T, W.T) - row_dots(G @ covariance, G)
     return BlockSolution(
         beta, diagonal, remainder - factored.D @ beta, columns, factored.F.T @ beta
     )

@@ -20,7 +20,7 @@ from ..solution import Array, Indices
 
 # %% ../../nbs/appendix/solvers/20_partition.ipynb #641b511b
 N_PIVOTS = 32
-ROWS_AT_ONCE = 2**14
+ROWS_AT_ONCE = 2**11  # so that their kernel values stay in the processor's cache
 
 
 def evenly_spaced(n_rows: int, most: int) -> Indices:
