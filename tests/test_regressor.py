@@ -195,9 +195,19 @@ def test_an_unconverged_fit_is_usable_among_gross_outliers(size):
     wrong[:4] = size * X[:4, 1:]
     options = {"kernel": "linear", "loss": Huber(0.3)}
     with pytest.warns(ConvergenceWarning):
-        model = OVKRegressor(alpha=1e-15, max_iter=100, tol=0, **options).fit(X, wrong)
+        model = OVKRegressor(alpha=1e-15, tol=0, **options).fit(X, wrong)
     expected = OVKRegressor(alpha=1e-4, **options).fit(X, wrong).predict(X)
     assert_allclose(model.predict(X), expected, atol=0.01)
+
+
+@pytest.mark.parametrize("alpha", [1e-14, 1e-15, 1e-16])
+def test_a_rescue_that_is_cut_short_beats_a_constant(alpha):
+    wrong = Y.copy()
+    wrong[:4] = 1e30 * X[:4, 1:]
+    model = OVKRegressor(kernel="linear", loss=Huber(0.3), alpha=alpha, max_iter=100, tol=0)
+    with pytest.warns(ConvergenceWarning):
+        model.fit(X, wrong)
+    assert model.score(X[4:], Y[4:]) > 0
 
 
 @pytest.mark.parametrize("landmarks", [None, 10])

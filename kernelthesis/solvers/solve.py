@@ -220,15 +220,18 @@ def rescued(
         return replace(best, certificate=min(best.certificate, 1.0), remedy=STEEP_REMEDY)
     if not condition(problem) > ILL_CONDITIONED:
         return failed
-    best = failed
+    clipped = None
     if features is not None:
         # The clipped problem is solved further than asked, to leave room for what clipping adds.
         solve = partial(solve_in_turns, tol=tol / 10, max_iter=max_iter)
         clipped = solve_clipped(problem, features, tol, solve)
         if clipped.converged or clipped.certificate < min(failed.certificate, ROUGH_GAP):
             return replace(clipped, remedy=ROUNDING_REMEDY)
+    best = failed
     if standing(problem, failed).strict_gap > ROUGH_GAP:
         best = with_larger_penalty(problem, failed, tol, max_iter)
+        # The clipped fit has proved little, and may still have the lower objective.
+        best = better(problem, best, clipped)
     return replace(best, remedy=ROUNDING_REMEDY)
 
 
